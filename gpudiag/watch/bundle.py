@@ -57,6 +57,15 @@ def _opencl_source(launch: Launch, file: Path) -> tuple[str, str]:
     return text, include.sub("", launch.options).strip()
 
 
+def _opt_ins(launch: Launch) -> dict[str, bool]:
+    """A launch that ran had those it needs. One that was refused must be without them again."""
+    shared, cluster = launch.shared > _DEFAULT_SHARED, True
+    if limits := launch.limits:
+        shared &= launch.shared <= (limits.dynamic_shared or 0)
+        cluster = bool(limits.wide_clusters)
+    return {"shared_opt_in": shared, "cluster_opt_in": cluster}
+
+
 def write(launch: Launch, plan: Plan, scratch: Path, target: Path, about: str = "") -> None:
     """`scratch` has the agent's files. `target` exists, and is empty."""
     assert launch.module
@@ -66,7 +75,7 @@ def write(launch: Launch, plan: Plan, scratch: Path, target: Path, about: str = 
         described = {
             "module": "kernel.cubin",
             **{key: getattr(launch, key) for key in ("grid", "shared", "cooperative", "cluster")},
-            "shared_opt_in": launch.shared > _DEFAULT_SHARED,
+            **_opt_ins(launch),
         }
     else:
         text, options = _opencl_source(launch, scratch / launch.module)

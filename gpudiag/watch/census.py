@@ -12,7 +12,9 @@ from gpudiag.watch.settings import BOOT
 
 # A process that has loaded one of these can run kernels.
 _DRIVERS = {"libcuda", "libOpenCL", "libamdhip64", "libze_loader"}
-_ONLY_LOOK = {"nvidia-smi", "clinfo"}
+# These only list the devices, as MPI's launchers do through hwloc.
+_ONLY_LOOK = {"nvidia-smi", "clinfo", "mpirun", "mpiexec", "orterun", "orted", "prterun", "prted"}
+_ONLY_LOOK |= {"prte", "mpiexec.hydra", "hydra_pmi_proxy"}
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gpudiag.checks.outcome import Outcome
+from gpudiag.checks.outcome import Outcome, warned
 from gpudiag.explain.diagnosis import Diagnosis, of_advice
 from gpudiag.knowledge import vocabulary
 from gpudiag.knowledge.advice import Advice
@@ -68,6 +68,12 @@ def _outcome(fence: Fence, run: Run, heard: Heard, found: Inquiry) -> Outcome:
     if run.diagnosis and run.diagnosis.failure_class == "illegal-access":
         gaps["unplaced"] = ""
     covered = coverage.judge(replace(heard, gaps=gaps), fence)
+    if spilled := findings.spilled(heard.spills):
+        if covered.status is Status.PASS:
+            said = "a write into a buffer's padding"
+            covered = replace(warned(*spilled, **covered.metrics), summary=said)
+        else:
+            covered = replace(covered, findings=(*covered.findings, *spilled))
     if not (fault := heard.fault):
         return covered
     outcome = findings.judge(fault, found, command_failed=run.failed)

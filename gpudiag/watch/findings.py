@@ -1,6 +1,7 @@
 """A fault under the fence, in words."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpudiag.checks.outcome import Outcome, blocked, failed, warned
@@ -11,7 +12,7 @@ from gpudiag.replay.rig.cuda_names import demangled
 from gpudiag.watch import refusal
 from gpudiag.watch.bundle import LENIENT
 from gpudiag.watch.inquiry import BAD_ADDRESS, PAGE, Inquiry, number_of
-from gpudiag.watch.records import Buffer, Fault, Kind, Launch, Place
+from gpudiag.watch.records import Buffer, Fault, Kind, Launch, Place, Spill
 
 _LONGEST_NAME, _CANDIDATES = 160, 4
 _CHECK_THE_INDEX = (
@@ -116,10 +117,24 @@ def _bad_access(fault: Fault, found: Inquiry) -> Finding:
     return Finding("out-of-bounds", Blame.CODE if sure else Blame.UNKNOWN, message, action)
 
 
+def spilled(spills: Sequence[Spill]) -> list[Finding]:
+    findings = []
+    for spill in list({each.buffer.allocated: each for each in spills}.values())[:_CANDIDATES]:
+        message = (
+            f"A library, or other work that was not watched, wrote at byte {spill.offset:,}, past "
+            f"the end of {describe(spill.buffer, None)}. That is within the {LENIENT} bytes to "
+            "which the frameworks round a buffer, so it harms no other, and the program went on."
+        )
+        action = "If your code gives a library the size of that buffer, check it."
+        source = spell(spill.buffer.allocated)
+        findings.append(Finding("write-in-padding", Blame.UNKNOWN, message, action, source=source))
+    return findings
+
+
 def _refused(fault: Fault) -> Finding:
-    assert fault.launch and fault.limits
-    unknown = "It breaks no limit of the block, the grid or shared memory.", "Check its arguments."
-    problem, action = next(refusal.broken_limits(fault.launch, fault.limits), unknown)
+    assert fault.launch and fault.launch.limits
+    unknown = "It breaks no limit that gpudiag knows.", "Check its arguments and attributes."
+    problem, action = next(refusal.broken_limits(fault.launch, fault.launch.limits), unknown)
     message = f"{_who(fault)} was refused with {fault.error}. {problem}"
     return Finding("invalid-launch", Blame.CODE, message, action)
 
@@ -173,7 +188,7 @@ def judge(fault: Fault, found: Inquiry, *, command_failed: bool) -> Outcome:
         finding = _bad_access(fault, found)
     if found.ours is None:
         doubt = (
-            " A library may read up to the usual alignment, so the fence itself may be the cause."
+            " A library may reach up to the usual alignment, so the fence itself may be the cause."
         )
         action = _ALIGN_IT if launch else finding.action
         finding = replace(

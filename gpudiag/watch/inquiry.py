@@ -45,8 +45,10 @@ def _by_address(fault: Fault, logged: Iterable[int]) -> Inquiry:
 
 
 def _may_be_ours(fault: Fault, found: Inquiry) -> bool:
-    """Any kernel may count on the usual alignment, and a library may read up to it."""
+    """Any kernel may count on the usual alignment, and a library may reach up to it."""
     culprit, launch = found.culprit, fault.launch
+    if fault.in_padding:
+        return True
     if fault.error == MISALIGNED or (fault.error in BAD_ADDRESS and fault.address == 0):
         return not launch or any(buffer.address % LENIENT for buffer in launch.buffers)
     if fault.error not in BAD_ADDRESS or (launch and not fault.library):
@@ -67,7 +69,7 @@ def inquire(fault: Fault, logged: Iterable[int], replay: Replay | None, *, shrin
 
     def alike(plan: Plan) -> bool:
         return replay(plan) in (
-            (WROTE, *BAD_ADDRESS) if fault.kind is Kind.CANARY else (fault.error,)
+            (*WROTE.values(), *BAD_ADDRESS) if fault.kind is Kind.CANARY else (fault.error,)
         )
 
     plan, number = Plan.as_it_ran(launch), number_of(found.culprit, launch)
@@ -78,9 +80,9 @@ def inquire(fault: Fault, logged: Iterable[int], replay: Replay | None, *, shrin
         return found
     if doubtful:
         lenient = replace(plan, align=LENIENT)
-        if replay(lenient) == SOUND:
+        if replay(lenient) == SOUND or (fault.library and replay(lenient) == WROTE["after"]):
             return replace(found, ours=True)
-        if replay(lenient) == WROTE:  # no alignment allows that
+        if replay(lenient) in WROTE.values():
             found = replace(found, ours=False)
         elif alike(lenient):
             found, plan = replace(found, ours=False), lenient

@@ -41,6 +41,21 @@ class Argument:
 
 
 @dataclass(frozen=True)
+class Limits:
+    threads: int
+    block: tuple[int, ...]
+    shared: int
+    grid: tuple[int, ...] = ()
+    kernel_threads: int | None = None
+    static_shared: int | None = None
+    dynamic_shared: int | None = None  # what the kernel has opted in to
+    registers: int | None = None
+    wide_clusters: int | None = None  # whether it has opted in to those that are not portable
+    resident_blocks: int | None = None  # how many the device can run at once
+    required_block: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class Launch:
     api: str
     kernel: str
@@ -48,6 +63,7 @@ class Launch:
     arguments: tuple[Argument, ...]
     buffers: tuple[Buffer, ...]
     block: tuple[int, ...]
+    limits: Limits | None = None  # only of one that was refused
     # CUDA
     grid: tuple[int, ...] = ()
     shared: int = 0
@@ -63,19 +79,6 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Limits:
-    threads: int
-    block: tuple[int, ...]
-    shared: int
-    grid: tuple[int, ...] = ()
-    kernel_threads: int | None = None
-    static_shared: int | None = None
-    dynamic_shared: int | None = None  # what the kernel has opted in to
-    registers: int | None = None
-    required_block: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True)
 class Fault:
     kind: Kind
     time: float
@@ -87,15 +90,24 @@ class Fault:
     in_graph: bool = False
     culprit: Buffer | None = None
     offset: int | None = None
+    in_padding: bool = False  # a write that any kernel may have made, and that would do no harm
     address: int | None = None
     blocks: tuple[Buffer, ...] = ()  # all that are fenced
-    limits: Limits | None = None
     device: str | None = None  # the UUID
+
+
+@dataclass(frozen=True)
+class Spill:
+    """A write into a buffer's usual padding, by no kernel of the user's."""
+
+    buffer: Buffer
+    offset: int
 
 
 @dataclass
 class Heard:
     faults: list[Fault] = field(default_factory=list)  # the earliest first
+    spills: list[Spill] = field(default_factory=list)
     gaps: dict[str, str] = field(default_factory=dict)  # details, by code
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -123,6 +135,8 @@ def read(folder: Path) -> Heard:
         for event in events:
             if event["event"] == "gap":
                 heard.gaps.setdefault(event["code"], event["detail"])
+            elif event["event"] == "spill":
+                heard.spills.append(decode(Spill, event))
             elif event["event"] == "fault":
                 heard.faults.append(decode(Fault, {**event, "pid": int(path.stem)}))
     heard.faults.sort(key=lambda fault: fault.time)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpudiag.watch.records import Launch, Limits
 
 _SMALLER = "Use smaller blocks and more of them, and guard the index."
+_PORTABLE_CLUSTER = 8  # blocks
 
 
 def broken_limits(launch: Launch, limits: Limits) -> Iterator[tuple[str, str]]:
@@ -52,3 +53,27 @@ def broken_limits(launch: Launch, limits: Limits) -> Iterator[tuple[str, str]]:
             f"{limits.dynamic_shared:,}.",
             "Raise the kernel's limit with cudaFuncAttributeMaxDynamicSharedMemorySize.",
         )
+    yield from _of_groups(launch, limits)
+
+
+def _of_groups(launch: Launch, limits: Limits) -> Iterator[tuple[str, str]]:
+    """Of blocks that must run together."""
+    for axis, n, each in zip("xyz", launch.grid, launch.cluster, strict=False):
+        if each and n % each:
+            problem = f"The grid's {n:,} along {axis} is no multiple of the cluster's {each:,}."
+            yield problem, f"Round it up to {-(-n // each) * each:,}, and guard the index."
+    count, most = math.prod(launch.grid), limits.resident_blocks
+    if launch.cooperative and most and count > most:
+        yield (
+            f"The cooperative grid has {count:,} blocks; this device runs {most:,} at once.",
+            "Launch no more than that, and let each block loop.",
+        )
+    if (count := math.prod(launch.cluster)) > _PORTABLE_CLUSTER:
+        if limits.wide_clusters:
+            problem = f"A cluster has {count:,} blocks, which may be too many for this device."
+            yield problem, "Ask cudaOccupancyMaxPotentialClusterSize for its limit."
+        else:
+            yield (
+                f"A cluster has {count:,} blocks; this kernel allows {_PORTABLE_CLUSTER}.",
+                "Use smaller ones, or set cudaFuncAttributeNonPortableClusterSizeAllowed.",
+            )

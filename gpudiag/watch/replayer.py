@@ -17,7 +17,8 @@ from gpudiag.watch import bundle
 from gpudiag.watch.bundle import Plan
 from gpudiag.watch.records import Fault, Launch
 
-SOUND, WROTE = "no failure", "a write beside a buffer"
+SOUND = "no failure"
+WROTE = {"before": "a write before a buffer", "after": "a write after a buffer"}
 _FIRST_S, _LEAST_S, _TO_DIE_S = 120.0, 10.0, 2.0
 _MOST_REPLAYS = 48  # each fault on a GPU logs an Xid
 
@@ -52,7 +53,7 @@ class Replayer:
         self._environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
 
     def __call__(self, plan: Plan) -> str:
-        """SOUND, WROTE, the name of an error or signal, or why it did not run."""
+        """SOUND, one of WROTE, the name of an error or signal, or why it did not run."""
         if plan not in self._known:
             if self._stopped() or len(self._known) >= _MOST_REPLAYS:
                 return "no replay, as the run was stopped"
@@ -94,6 +95,6 @@ class Replayer:
             self._seconds = max(_LEAST_S, 5 * (time.monotonic() - started))
         if process.returncode <= 0:
             return spell_exit(process.returncode) if process.returncode else SOUND
-        if failed := re.search(r"(?m)^FAILED: (?:the kernel wrote|\w+ returned (\w+))", text):
-            return failed[1] or WROTE
+        if failed := re.search(r"(?m)^FAILED: (?:the kernel wrote (\w+)|\w+ returned (.+))", text):
+            return failed[2] or WROTE[failed[1]]
         return f"no launch ({text.rpartition(chr(10))[2][:200]})"

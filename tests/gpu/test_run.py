@@ -1,6 +1,7 @@
 """`gpudiag run` on real frameworks. It needs PyTorch, Triton, CuPy, numba-cuda and nvcc."""
 
 import subprocess
+from importlib.metadata import version
 
 import pytest
 
@@ -9,7 +10,7 @@ from tests.rigs import programs
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("case", programs.FAULTY)
+@pytest.mark.parametrize("case", [*programs.FAULTY, *programs.ON_OPENCL])
 def test_a_faulty_program(case, tmp_path):
     done, results = programs.watched(case, tmp_path, "--capture", tmp_path / "out")
     assert all(programs.marks(case, done, results).values()), done.stderr[-3000:]
@@ -39,6 +40,21 @@ def test_a_sound_program(case, tmp_path):
     assert programs.largest_difference(plain.stdout, done.stdout) < 2e-3
 
 
+@pytest.mark.parametrize(
+    ("case", "options", "code"),
+    [
+        ("torch attention", (), "write-in-padding"),
+        ("torch narrow_attention", (), "fence-alignment"),
+        ("torch narrow_attention", ("--fence-align", "512"), "write-in-padding"),
+    ],
+)
+def test_a_librarys_write_in_the_padding_is_not_blamed(case, options, code, tmp_path):
+    done, results = programs.watched(case, tmp_path, "--fence", *options)
+    assert results["run.fence"]["status"] != "fail", done.stderr[-3000:]
+    if version("torch").startswith("2.11."):  # a later one may keep within its buffer
+        assert results["run.fence"]["findings"][0]["code"] == code, done.stderr[-3000:]
+
+
 @pytest.mark.parametrize("option", ["--fence", "--fence-only"])
 def test_a_graph_runs_and_is_not_called_clean(option, tmp_path):
     done, results = programs.watched("torch graph", tmp_path, option)
@@ -46,13 +62,32 @@ def test_a_graph_runs_and_is_not_called_clean(option, tmp_path):
     assert results["run.fence"]["findings"][0]["code"] == "unwatched-graph"
 
 
-def test_canaries_on_an_opencl_gpu(tmp_path):
+def test_an_allocator_of_the_programs_own_is_not_called_clean(tmp_path):
+    done, results = programs.watched("cupy pooled", tmp_path, "--fence")
+    assert (done.returncode, done.stdout) == (0, "1001.0\n"), done.stderr[-3000:]
+    assert results["run.fence"]["findings"][0]["code"] == "unwatched-own-allocator"
+
+
+@pytest.mark.parametrize(
+    ("case", "says"),
+    [
+        ("cupy tall", "70,000 blocks along y; this device allows 65,535"),
+        ("cupy unasked", "60,000 bytes of dynamic shared memory; this kernel allows 49,152"),
+        ("cupy greedy", "1,000,000 bytes of shared memory; this device allows"),
+        ("extension uneven", "16 along x is no multiple of the cluster's 3"),
+        ("extension wide", "16 blocks; this kernel allows 8"),
+        ("extension crowded", "100,000 blocks; this device runs"),
+    ],
+)
+def test_a_refused_launch_gets_its_limit(case, says, tmp_path):
+    done, results = programs.watched(case, tmp_path, "--capture", tmp_path / "out")
+    assert says in results["run.fence"]["findings"][0]["message"]
+    assert results["run.capture"]["metrics"]["confirmed"], done.stderr[-3000:]
+
+
+def test_a_sound_program_on_an_opencl_gpu(tmp_path):
     done, results = programs.watched("opencl sound", tmp_path, "--fence")
     assert (done.stdout, results["run.fence"]["status"]) == ("499500\n", "pass"), done.stderr
-    done, results = programs.watched("opencl guard", tmp_path, "--capture", tmp_path / "out")
-    found = results["run.fence"]["metrics"].get("allocated_at")
-    assert found == programs.marked("opencl guard", "buffer"), done.stderr
-    assert results["run.capture"]["metrics"]["confirmed"], done.stderr
 
 
 def test_a_profiler_does_not_break_the_program(tmp_path):

@@ -14,19 +14,31 @@ FAULTY = {
     "triton step": ("scale", "out-of-bounds", False),
     "triton child": ("scale", "out-of-bounds", False),
     "triton embedding": ("at::native::", "device-assert", True),
+    "triton compiled": ("triton_poi_fused", "device-assert", True),
     "extension neighbour": ("ops::shift<float>", "out-of-bounds", False),
     "extension struct": ("ops::clear(ops::Rows)", "out-of-bounds", False),
     "extension gap": ("ops::mark", "out-of-bounds", False),
     "extension freed": ("ops::copy", "use-after-free", False),
     "extension refused": ("ops::copy", "invalid-launch", False),
+    "extension cluster": ("ops::in_cluster", "out-of-bounds", False),
+    "extension cooperative": ("ops::together", "out-of-bounds", False),
+    "extension shared": ("ops::staged", "out-of-bounds", False),
     "cupy row": ("blur", "out-of-bounds", False),
     "cupy index": ("pick", "out-of-bounds", True),
     "cupy freed": ("blur", "use-after-free", False),
     "numba guard": ("__main__::increment", "out-of-bounds", False),
     "numba index": ("__main__::histogram", "out-of-bounds", True),
 }
+ON_OPENCL = {
+    "opencl guard": ("count", "out-of-bounds", False),
+    "opencl index": ("mark", "out-of-bounds", True),
+    "opencl wild": ("mark", "illegal-access", True),
+}
 SOUND = [
-    *(f"torch {name}" for name in ("transformer", "convolutions", "compiled", "loader")),
+    *(
+        f"torch {name}"
+        for name in ("transformer", "convolutions", "compiled", "loader", "distributed")
+    ),
     *(f"{framework} sound" for framework in ("extension", "cupy", "numba")),
 ]
 
@@ -53,7 +65,7 @@ def watched(case, folder, *options):
 
 def marks(case, done, results):
     """What it got right, of a faulty program that was run with --capture."""
-    kernel, code, needs_data = FAULTY[case]
+    kernel, code, needs_data = (FAULTY | ON_OPENCL)[case]
     fence, capture = results["run.fence"], results["run.capture"]["metrics"]
     return {
         "finding": done.returncode != 0 and [f["code"] for f in fence["findings"]] == [code],

@@ -84,13 +84,45 @@ def test_earlier_damage_is_neither_erased_nor_blamed_on_the_next_kernel(fenced, 
         launch("add", 4, 256, x, {"z" if given_before else "y"}, 1000)
         launch("fill", 1, 1, z, 1001, 1, library=True)
         launch("add", 4, 256, x, z, 1000)
+        print("went on")
     """)
-    metrics = done.result("run.fence")["metrics"]
-    assert (done.code, metrics["buffer_bytes"], "kernel" in metrics) == (1, 4004, False)
+    assert (done.code, done.out, done.report["verdict"]) == (0, "went on\n", "warn")
+    (finding,) = done.result("run.fence")["findings"]
+    assert (finding["code"], finding["blame"]) == ("write-in-padding", "unknown")
+    assert "byte 4,004, past the end of a buffer of 4,004 bytes" in finding["message"]
 
 
-def test_no_alignment_allows_a_library_to_write(fenced):
-    assert fenced('launch("fill", 1, 10, y, 1000, 10, library=True)').cause == "code"
+def test_a_librarys_write_in_the_padding_does_not_hide_the_users(fenced, watch):
+    done = fenced("""
+        launch("fill", 1, 1, z := Tensor(np.zeros(1001)), 1001, 1, library=True)
+        launch("add", 4, 256, Tensor(np.zeros(1002)), z, 1002)  # launch
+    """)
+    assert done.cause == "code"
+    assert done.result("run.fence")["metrics"]["launched_at"] == watch.line("launch")
+
+
+def test_a_refused_launch_does_not_erase_earlier_damage(fenced):
+    body = """
+        launch("fill", 1, 32, z := Tensor(np.zeros(1144)), 1144, 9, library=True)
+        try: launch("add", 1, 2000, x, z, 1000)
+        except RuntimeError: pass
+    """
+    assert fenced(body, "--fence-budget", "0").finding()["code"] == "out-of-bounds"
+
+
+@pytest.mark.parametrize(("count", "verdict"), [(8, "warn"), (9, "fail")])
+def test_a_librarys_write_is_a_fault_from_the_end_of_the_padding(fenced, count, verdict):
+    body = f'launch("fill", 1, 32, Tensor(np.zeros(1144)), 1144, {count}, library=True)'
+    assert fenced(body, "--fence-budget", "0").report["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("start", "count", "code"),
+    [(1000, 24, "fence-alignment"), (1000, 25, "out-of-bounds"), (-1, 1002, "out-of-bounds")],
+)
+def test_a_librarys_write_is_blamed_only_outside_the_padding(fenced, start, count, code):
+    done = fenced(f'launch("fill", 4, 256, y, {start}, {count}, library=True)')
+    assert done.finding()["code"] == code
 
 
 def test_an_event_loop_hears_of_a_signal_once(fenced):
@@ -240,6 +272,7 @@ def test_the_fence_alone_finds_a_fault_and_names_no_kernel(fenced, fault):
     done = fenced(f'launch("fill", 4, 256, {fault})', "--fence-only")
     assert (done.code, done.result("run.fence")["status"]) == (1, "fail")
     assert "kernel" not in done.result("run.fence")["metrics"]
+    assert done.finding()["blame"] == "unknown"  # it could have been a library
 
 
 @pytest.mark.parametrize(
@@ -263,12 +296,31 @@ def test_the_fence_alone_finds_a_fault_and_names_no_kernel(fenced, fault):
         ("torch.state.allocator.allocate(3 << 30, 0, 0)", {}, "out-of-memory"),
         ("import os; os.kill(os.getpid(), 9)", {}, "cut-short"),
         ('exit("CUDAPluggableAllocator does not yet support snapshot")', {}, "unsupported"),
+        ("", {"FAKE_NO_MAPPING": "1"}, "no-mapping"),
+        ('ctypes.c_int.in_dll(torch.driver, "busy").value = 1', {}, "still-running"),
+        ('exit("CUDA error: an illegal memory access was encountered")', {}, "unplaced"),
     ],
 )
 def test_what_was_not_watched_is_not_called_clean(fenced, body, env, code):
     done = fenced(body, **env)
     assert done.result("run.fence")["skip_reason"] == "blocked"
     assert done.finding()["code"] == f"unwatched-{code}"
+
+
+def test_an_error_of_the_agent_is_told_and_the_program_goes_on(fenced, gpudiag):
+    gpudiag.damage("watch/agent/cuda/watcher.py", "self._guarded.append(block)", "{}['planted']")
+    done = fenced('for _ in range(2): launch("add", 4, 256, x, y, 1000)\nprint(y.numpy()[0])')
+    assert (done.code, done.out, done.report["verdict"]) == (0, "1.25\n", "incomplete")
+    assert "KeyError: 'planted'" in done.finding()["message"]
+
+
+def test_without_cupti_the_fence_holds_and_names_no_kernel(fenced, gpudiag):
+    gpudiag.damage("watch/agent/cuda/cupti.py", "in candidates(folders)", "in ['/none.so']")
+    done = fenced('launch("add", 4, 256, x, y, 1000)')
+    assert (done.report["verdict"], done.finding()["code"]) == ("warn", "unwatched-no-cupti")
+    done = fenced('launch("add", 4, 256, x, y, 1001)')
+    codes = [finding["code"] for finding in done.result("run.fence")["findings"]]
+    assert (done.code, codes) == (1, ["out-of-bounds", "unwatched-no-cupti"])
 
 
 def test_another_cupti_subscriber(watch, host_cuda):

@@ -206,6 +206,16 @@ def test_what_was_not_watched_is_not_called_clean(fenced, body, code):
     assert done.finding()["code"] == f"unwatched-{code}"
 
 
+def test_a_buffer_with_no_room_for_its_copy_is_not_called_clean(fenced, gpudiag):
+    gpudiag.damage("watch/agent/opencl/shadows.py", "nbytes + 2 * reach, 0,", "1 << 62, 0,")
+    done = fenced("""
+        put(queue, (1,), None, y, np.int32(0))
+        cl.enqueue_copy(queue, result := np.empty(1, "float32"), y)
+        print(result)
+    """)
+    assert (done.code, done.out, done.finding()["code"]) == (0, "[1.]\n", "unwatched-no-room")
+
+
 def test_a_program_in_another_language_is_not_called_clean(watch, stand_in):
     library = f"{stand_in()['LD_LIBRARY_PATH']}/libcuda.so.1"
     done = watch(["env", f"LD_PRELOAD={library}", "sleep", "2"], "--fence")
@@ -213,6 +223,15 @@ def test_a_program_in_another_language_is_not_called_clean(watch, stand_in):
         "unwatched-not-python",
         True,
     )
+
+
+def test_a_launcher_that_only_lists_the_devices_is_no_gap(watch, gpudiag, stand_in):
+    shutil.copy(shutil.which("sleep"), gpudiag.folder / "orted")
+    preload = {"LD_PRELOAD": f"{stand_in()['LD_LIBRARY_PATH']}/libcuda.so.1"}
+    body = f"import subprocess; subprocess.run(['./orted', '2'], env={preload})\n"
+    done = watch(START + body + "put(queue, (1,), None, y, np.int32(0))", "--fence")
+    assert done.report["verdict"] == "pass"
+    assert "libcuda" in done.report["nodes"][0]["environment"]["loaded"]
 
 
 def test_a_capture_overwrites_nothing(gpudiag):

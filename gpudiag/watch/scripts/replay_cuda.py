@@ -84,6 +84,8 @@ def launch(kernel: Any, values: list[Any]) -> None:
     if LAUNCH["shared_opt_in"]:
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         cu.cuFuncSetAttribute(kernel, limit, LAUNCH["shared"])
+    if LAUNCH["cluster_opt_in"]:  # a GPU without clusters refuses, which does no harm
+        cu.cuFuncSetAttribute(kernel, cu.CUfunction_attribute(14), 1)
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
     call(cu.cuLaunchKernelEx, config, kernel, ctypes.addressof(pointers), 0, during="FAILED")
     call(cu.cuCtxSynchronize, during="FAILED")

@@ -52,9 +52,8 @@ def between_canaries(queue: Any, buffer: Any, data: bytes) -> tuple[Any, Any]:
     margin = 16 << 20 if buffer["guard"] == "none" else MARGIN
     host = bytearray(CANARY * margin + data + CANARY * margin)
     whole = cl.Buffer(queue.context, FLAGS.READ_WRITE, len(host))
-    cl.enqueue_copy(
-        queue, whole, host
-    )  # so that all of it, and not only the part, is on the device
+    # With COPY_HOST_PTR, only the part that a kernel is given might reach the device.
+    cl.enqueue_copy(queue, whole, host)
 
     def beside() -> list[bytearray]:
         cl.enqueue_copy(queue, host, whole)
@@ -87,10 +86,9 @@ def main() -> int:
         cl.enqueue_nd_range_kernel(queue, kernel, *sizes).wait()
         queue.finish()
     except cl.Error as error:
-        print(
-            f"FAILED: {error.routine} returned "
-            f"CL_{cl.status_code.to_string(error.code, 'ERROR %d')}"
-        )
+        name = cl.status_code.to_string(error.code, "%d")
+        kind = "CL_" if name[0].isalpha() else "OpenCL error "
+        print(f"FAILED: {error.routine} returned {kind}{name}")
         return 1
     for number, (buffer, (_, beside)) in enumerate(zip(LAUNCH["buffers"], placed)):
         for side, found in zip(("before", "after"), beside()):

@@ -39,6 +39,26 @@ def refused():
     blur((1,), (2500, 6), (image, image, cp.int32(64)))
 
 
+def tall():
+    image = cp.ones((30, 64), "float32")
+    blur((1, 70_000), (64,), (image, image, cp.int32(64)))
+
+
+def unasked():
+    image = cp.ones((30, 64), "float32")
+    blur((1,), (64,), (image, image, cp.int32(64)), shared_mem=60_000)
+
+
+def greedy():
+    image = cp.ones((30, 64), "float32")
+    blur((1,), (64,), (image, image, cp.int32(64)), shared_mem=1_000_000)
+
+
+def pooled():
+    cp.cuda.set_allocator(cp.cuda.MemoryPool().malloc)
+    print(cp.ones(1001).sum())
+
+
 def sound():
     for n in (7, 1001, 65_537, 1_000_003):
         x = cp.sin(cp.arange(n, dtype="float32") ** 2 % 1009)

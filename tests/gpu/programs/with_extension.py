@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch.utils import cpp_extension
 
-SHIFT, CLEAR, MARK, COPY = range(4)
+SHIFT, CLEAR, MARK, COPY, IN_CLUSTER, TOGETHER, STAGED, PORTABLE = range(8)
 SOURCES = [str(Path(__file__).with_name(name)) for name in ("binding.cpp", "extension.cu")]
 cpp_extension.load("faulty", SOURCES, is_python_module=False)
 ops = torch.ops.faulty
@@ -47,11 +47,44 @@ def refused():
     print(x.sum().item())
 
 
+def cluster():
+    x = torch.rand(15 * 32, device="cuda")  # cluster buffer
+    ops.launch(IN_CLUSTER, x, x, 16)  # cluster launch
+    print(x.sum().item())
+
+
+def cooperative():
+    x = torch.rand(3 * 32, device="cuda")  # cooperative buffer
+    ops.launch(TOGETHER, x, x, 4)  # cooperative launch
+    print(x.sum().item())
+
+
+def shared():
+    x = torch.rand(28, device="cuda")  # shared buffer
+    ops.launch(STAGED, x, x, 15_000)  # shared launch
+    print(x.sum().item())
+
+
+def uneven():
+    ops.launch(IN_CLUSTER, x := torch.rand(1000, device="cuda"), x, 3)
+
+
+def wide():
+    ops.launch(PORTABLE, x := torch.rand(1000, device="cuda"), x, 16)
+
+
+def crowded():
+    ops.launch(TOGETHER, x := torch.rand(1000, device="cuda"), x, 100_000)
+
+
 def sound():
     x = torch.arange(256.0, device="cuda")
     ops.launch(COPY, x, out := torch.empty_like(x), 256)
     ops.keep(x)
     print(out.sum().item())
+    for which, n in ((IN_CLUSTER, 2), (TOGETHER, 8), (STAGED, 15_000)):
+        ops.launch(which, ones := torch.zeros_like(x), x, n)
+        print(ones.sum().item())
 
 
 if __name__ == "__main__":

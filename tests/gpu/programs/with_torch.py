@@ -57,6 +57,30 @@ def loader():
     train(model, on_a_side_stream(batches, torch.cuda.Stream()))
 
 
+def distributed():
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+    model = nn.parallel.DistributedDataParallel(nn.Linear(33, 5).cuda())
+    train(model, (torch.rand(19, 33) for _ in range(4)))
+    sent = torch.arange(1001.0, device="cuda")
+    torch.distributed.all_to_all_single(received := torch.empty_like(sent), sent)
+    print(received.sum().item())
+    torch.distributed.destroy_process_group()
+
+
+def attention(heads=6, width=128):
+    """PyTorch 2.11's FlashAttention writes 8 bytes past the end of its logsumexp."""
+    x = torch.rand(1, heads, 1001, width, device="cuda", dtype=torch.half)
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.FLASH_ATTENTION):
+        y = nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+    print(y.float().mean().item())
+
+
+def narrow_attention():
+    """And here further than the fence's alignment."""
+    attention(1, 64)
+
+
 def graph():
     x, captured = torch.ones(1001, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(captured):

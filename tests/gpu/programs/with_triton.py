@@ -65,5 +65,14 @@ def embedding():
     print(table(torch.tensor([1, 100], device="cuda")).sum().item())  # embedding launch
 
 
+@torch.compile  # compiled launch
+def doubled_rows(table, rows):
+    return 2 * table[rows]
+
+
+def compiled():
+    print(doubled_rows(torch.rand(100, 8).cuda(), torch.tensor([1, 100]).cuda()).sum().item())
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

@@ -89,7 +89,8 @@ int cuFuncGetParamInfo API(Kernel *kernel, word n, word *offset, word *size)
 
 int cuDeviceGetAttribute(int *value, int which, int device)
 {
-    *value = which <= 4 ? 1024 : which <= 7 ? 65535 : which == 97 ? 1 << 16 : which == 102;
+    *value = which <= 4 ? 1024 : which <= 7 ? 65535 : which == 97 ? 1 << 16
+           : which == 102 && !getenv("FAKE_NO_MAPPING");
     return 0;
 }
 
@@ -150,7 +151,9 @@ int cuPointerGetAttribute(void *value, int which, word address)
 #define SET(name) int name API(void *to, unsigned char byte, word bytes) memset(to, byte, bytes); return 0; }
 COPY(cuMemcpyHtoD_v2) COPY(cuMemcpyDtoH_v2) COPY(cuMemcpyDtoHAsync_v2)
 SET(cuMemsetD8_v2) SET(cuMemsetD8Async)
-NOTHING(cuCtxSynchronize) NOTHING(cuStreamQuery) NOTHING(cuMemHostRegister_v2) NOTHING(cuFuncSetAttribute)
+NOTHING(cuCtxSynchronize) NOTHING(cuMemHostRegister_v2) NOTHING(cuFuncSetAttribute)
+int busy;
+int cuStreamQuery() { return sticky ? sticky : busy ? 600 : 0; }
 int cuStreamSynchronize(word stream) { return stream && stream == capturing ? abort(), 0 : sticky; }
 int cuStreamBeginCapture(word stream) { capturing = stream; return 0; }
 int cuStreamIsCapturing(word stream, int *status) { *status = stream && stream == capturing; return 0; }

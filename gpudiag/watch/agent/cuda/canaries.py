@@ -13,7 +13,8 @@ WIDTH = 256
 _ON_ITS_WAY = bytes([0x3C])  # in a slot that its copy has not reached
 _SOUND = bytes([CANARY])
 _SLOTS = 1024
-Hit = tuple[Block, int]  # and the offset from the buffer's start
+_ROUNDING = 512  # of the frameworks' own allocators
+Hit = tuple[Block, int, int]  # and the offsets of the nearest and the farthest byte written
 
 
 def after(block: Block) -> tuple[int, int]:
@@ -31,6 +32,12 @@ def before(block: Block) -> tuple[int, int]:
 def arm(stream: int, address: int, length: int) -> None:
     if length:
         driver.call("cuMemsetD8Async", address, CANARY, length, stream)
+
+
+def is_padding(hit: Hit) -> bool:
+    """Without the fence, those bytes would belong to no other buffer."""
+    block, _, farthest = hit
+    return 0 <= farthest < -(-block.size // _ROUNDING) * _ROUNDING
 
 
 class Audit:
@@ -61,10 +68,11 @@ class Audit:
             (pinned, at), length, offset, stream, block, held = entry
             found = _ON_ITS_WAY if stream in behind else pinned.data[at : at + length]
             if rest := found.lstrip(expected):
-                nearest = len(found.rstrip(expected)) - 1 if offset < 0 else length - len(rest)
+                ends = offset + length - len(rest), offset + len(found.rstrip(expected)) - 1
+                nearest, farthest = ends[::-1] if offset < 0 else ends
                 block = copy.copy(block)  # which may hold another buffer by now
                 (block.address, block.size, block.allocated), block.mapped = held, True
-                hits.append((block, offset + nearest))
+                hits.append((block, nearest, farthest))
             elif _ON_ITS_WAY in found:
                 behind.add(stream)
                 self._pending.append(entry)

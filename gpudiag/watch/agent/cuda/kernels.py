@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import re
 import struct
@@ -54,7 +55,7 @@ class Kernel:
         query = "cuFuncGetParamInfo" if self._is_function else "cuKernelGetParamInfo"
         self.layout = _layout(handle, query)
 
-    def limits(self) -> dict[str, object]:
+    def limits(self, block: tuple[int, ...], shared: int) -> dict[str, object]:
         device, function = driver.ask("cuCtxGetDevice"), self._handle
         if not self._is_function:
             function = driver.ask("cuKernelGetFunction", function)
@@ -62,7 +63,12 @@ class Kernel:
             driver.ask("cuDeviceGetAttribute", number, device) for number in range(1, 8)
         )
         own = {"kernel_threads": 0, "static_shared": 1, "dynamic_shared": 8, "registers": 4}
+        own["wide_clusters"] = 14
+        each = driver.ask_or_none(
+            "cuOccupancyMaxActiveBlocksPerMultiprocessor", function, math.prod(block), shared
+        )
         return {
+            "resident_blocks": each and each * driver.ask("cuDeviceGetAttribute", 16, device),
             "threads": threads,
             "block": (x, y, z),
             "grid": grid,

@@ -133,12 +133,19 @@ class Memory:
             self.journal.fault(kind=kind, error=error, blocks=blocks, device=device, **fields)
 
     def hit(self, hit: canaries.Hit, **fields: Any) -> None:
-        if not self.faulted:
-            block, offset = hit
-            culprit = block.record("start" if self.journal.at_start else "end")
-            self.fault("canary", culprit=culprit, offset=offset, **fields)
-            if not self._is_over:
-                self.journal.stop("a kernel has written outside a buffer")
+        if self.faulted:
+            return
+        block, offset, _ = hit
+        culprit = block.record("start" if self.journal.at_start else "end")
+        # The user's kernels are caught with their launch, so this was a library's or a copy.
+        padding = "launch" not in fields and canaries.is_padding(hit)
+        if padding and self._watcher:
+            if self.journal.is_new(("spill", block.allocated)):
+                self.journal.write("spill", buffer=culprit, offset=offset)
+            return
+        self.fault("canary", culprit=culprit, offset=offset, in_padding=padding, **fields)
+        if not self._is_over:
+            self.journal.stop("a kernel has written outside a buffer")
 
     def trouble(self, error: Exception) -> None:
         """With one of our own calls, which may be the first to hear of the program's fault."""

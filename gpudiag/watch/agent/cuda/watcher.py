@@ -136,6 +136,7 @@ class Watcher:
                 if block.stream not in (stream, None):  # where its canary may still be queued
                     self._wait(block.stream)
                 self._audits[0].request(block, stream)
+                canaries.arm(stream, *canaries.after(block))  # a library may have written there
                 if not block.has_front:
                     canaries.arm(stream, *canaries.before(block))
                     block.has_front, block.usual = True, False
@@ -167,13 +168,15 @@ class Watcher:
             self._turn.release()
 
     def _was_not_launched(self, code: int, number: int, data: int) -> None:
-        if self._audits:
-            self._wait(self._stream)  # for the copies that were to come before it
+        if self._audits and not self._wait(self._stream):  # for the copies that came before it
+            for hit in self._audits[0].hits(all_arrived=True):
+                self._memory.hit(hit, place=here_or_main())
         if code in driver.STICKY:  # from earlier work
             self._memory.fault("error", code=code, place=here_or_main())
         elif code in _REFUSALS and self._journal.is_new(("refused", self._kernel.symbol)):
-            told = {"error": driver.error_name(code), "limits": self._kernel.limits()}
-            self._journal.write("fault", kind="refused", **told, **self._tell(number, data))
+            launch = (told := self._tell(number, data))["launch"]
+            launch["limits"] = self._kernel.limits(launch["block"], launch["shared"])
+            self._journal.write("fault", kind="refused", error=driver.error_name(code), **told)
 
     def _request_canaries(self) -> None:
         try:

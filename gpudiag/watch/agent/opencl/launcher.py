@@ -124,8 +124,8 @@ class Launcher:
                 event = start()
             except cl.Error as error:
                 if error.code in _REFUSALS and journal.is_new(("refused", launch.name)):
-                    name, limits = _name(cl, error), _limits(cl, queue.device, kernel)
-                    journal.write("fault", kind="refused", error=name, limits=limits, **told())
+                    (fields := told())["launch"]["limits"] = _limits(cl, queue.device, kernel)
+                    journal.write("fault", kind="refused", error=_name(cl, error), **fields)
                 raise
             try:
                 event.wait()
@@ -180,7 +180,8 @@ def _overlaps_another(cl: Any, given: Given, everything: list[Given]) -> bool:
 
 
 def _name(cl: Any, error: Any) -> str:
-    return "CL_" + str(cl.status_code.to_string(error.code, "ERROR %d"))
+    name = cl.status_code.to_string(error.code, "%d")
+    return f"CL_{name}" if name[0].isalpha() else f"OpenCL error {name}"
 
 
 def _limits(cl: Any, device: Any, kernel: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -80,3 +81,11 @@ def stand_in(compiled):
         "CUDA_VISIBLE_DEVICES": None,
         **{f"FAKE_{name.upper()}": value for name, value in fakes.items()},
     }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def deliverable_signals():
+    """Under nohup or `&` these are ignored. A child inherits that, but no handler."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)

@@ -41,3 +41,10 @@ def test_one_step_past_a_limit(allowed, refused, says):
     assert not list(broken_limits(launch, H100))
     ((problem, _),) = broken_limits(replace(launch, **refused), H100)
     assert says in problem
+
+
+def test_a_kernel_that_has_opted_in_to_wide_clusters_is_not_told_to():
+    launch = replace(PLAIN, grid=(32, 1, 1), cluster=(32, 1, 1))
+    ((problem, action),) = broken_limits(launch, replace(H100, wide_clusters=1))
+    assert "32 blocks, which may be too many" in problem
+    assert "cudaOccupancyMaxPotentialClusterSize" in action

@@ -83,6 +83,21 @@ def stand_in(compiled):
     }
 
 
+@pytest.fixture(scope="session")
+def host_cuda(compiled):
+    """The environment in which `torch` and its driver are those of rigs/host_cuda."""
+    folder = compiled("host_cuda/libcuda.c", "libcuda.so.1").parent
+    for name in ("libcupti.so.13", "libcublas.so.13"):
+        shutil.copy(compiled("host_cuda/beside.c", name), folder)
+    (home := folder / "home").mkdir()
+    (home / "lib64").symlink_to(folder)
+    return {
+        "LD_LIBRARY_PATH": folder,
+        "CUDA_HOME": home,
+        "PYTHONPATH": str(RIGS / "host_cuda"),
+    }
+
+
 @pytest.fixture(scope="session", autouse=True)
 def deliverable_signals():
     """Under nohup or `&` these are ignored. A child inherits that, but no handler."""

@@ -150,7 +150,13 @@ def test_bash_completes_the_names_of_checks(gpudiag):
 
 @pytest.mark.parametrize(
     "args",
-    ["--help", "list", "check -h", "explain 700", "report show tests/recordings/report-v1.json"],
+    [
+        "--help",
+        "list",
+        "check -h",
+        "explain 700",
+        "report show tests/released/c1a9570/reports/check.json",
+    ],
 )
 def test_these_need_no_gpu_stack_and_no_unix(args):
     lacking = ["numpy", "pyopencl", "cuda", "pynvml", "resource", "fcntl"]

@@ -11,7 +11,6 @@ from gpudiag.report import embedded
 from gpudiag.report.diff import compare
 from gpudiag.report.formats import FORMATS, Look, render
 from gpudiag.report.read import MOST_BYTES, MOST_UNPACKED, Unreadable, read
-from tests.rigs.product import ROOT
 from tests.rigs.reports import HOSTILE, of_every_kind, report
 
 MADE = of_every_kind(f'é {HOSTILE} {{"schema_version": 1}}')
@@ -90,16 +89,3 @@ def test_whatever_is_read_can_be_shown_and_compared(key, value, started):
     )
     assert all(render(back, name, Look()) for name in FORMATS if name != "github")
     assert compare(back, back) == []
-
-
-def test_a_stored_report_of_version_1_opens_whole():
-    stored = (ROOT / "tests/recordings/report-v1.json").read_bytes()
-
-    def within(old, new):
-        if isinstance(old, dict):
-            return all(within(item, new[key]) for key, item in old.items())
-        if isinstance(old, list):
-            return all(within(a, b) for a, b in zip(old, new, strict=True))
-        return old == new
-
-    assert within(json.loads(stored), encode(read(stored)))

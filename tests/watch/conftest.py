@@ -1,12 +1,11 @@
 import json
-import shutil
 import sys
 import textwrap
 
 import jsonschema
 import pytest
 
-from tests.rigs.product import ROOT, SCHEMA, Done
+from tests.rigs.product import SCHEMA, Done
 
 
 class Watched(Done):
@@ -50,18 +49,3 @@ def watch(gpudiag):
 
     run.line = line
     return run
-
-
-@pytest.fixture(scope="session")
-def host_cuda(compiled):
-    """The environment in which `torch` and its driver are those of rigs/host_cuda."""
-    folder = compiled("host_cuda/libcuda.c", "libcuda.so.1").parent
-    for name in ("libcupti.so.13", "libcublas.so.13"):
-        shutil.copy(compiled("host_cuda/beside.c", name), folder)
-    (home := folder / "home").mkdir()
-    (home / "lib64").symlink_to(folder)
-    return {
-        "LD_LIBRARY_PATH": folder,
-        "CUDA_HOME": home,
-        "PYTHONPATH": str(ROOT / "tests/rigs/host_cuda"),
-    }

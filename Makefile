@@ -26,6 +26,7 @@ $(VENV)/.installed: pyproject.toml
 	$(VENV)/bin/pip install --quiet --editable '.[cpu]'
 	@command -v cc >/dev/null && command -v ld >/dev/null || \
 		{ $(VENV)/bin/pip install --quiet ziglang && cp tools/cc tools/ld $(VENV)/bin/; }
+	$(VENV)/bin/python tools/cpu_driver.py
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed

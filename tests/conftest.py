@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from gpudiag.host import icds
 from tests.rigs.product import Product
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -20,12 +21,12 @@ _INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 
 @pytest.fixture(scope="session")
 def on_the_cpu(tmp_path_factory):
-    """An environment in which the embedded PoCL is the only device, even beside a GPU."""
+    """Variables with which the virtual environment's own PoCL is the only device."""
     root = tmp_path_factory.mktemp("root")
     (root / "dev/shm").mkdir(parents=True)
     environ = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    for pocl in (PYOPENCL / ".libs").glob("libpocl*"):
-        environ["OCL_ICD_VENDORS"] = str(pocl)
+    for icd in icds.registered({"OCL_ICD_VENDORS": str(root)}):  # which has no ICD file
+        environ["OCL_ICD_VENDORS"] = icd.library
     return {
         **environ,
         "CUDA_VISIBLE_DEVICES": "",

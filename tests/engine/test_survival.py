@@ -64,6 +64,12 @@ def test_a_worker_killed_from_outside_is_no_fault_of_the_device(gpudiag, planted
     assert (done.code, done.result(QUICK)["status"]) == (3, "error")
 
 
+def test_a_driver_too_old_for_the_processor_blocks_and_is_not_a_fault(gpudiag, planted):
+    env = planted("clBuildProgram old-llvm")
+    done = gpudiag.check(QUICK, env=env)
+    assert (done.code, done.result(QUICK)["findings"][0]["code"]) == (3, "unknown-processor")
+
+
 def test_a_bug_in_a_probe_is_no_fault_of_the_device(gpudiag):
     gpudiag.damage("checks/launch/atomics.py", "threads = BLOCKS * block", "threads = BLOCKS / 0")
     done = gpudiag.check(QUICK)

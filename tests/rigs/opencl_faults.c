@@ -52,6 +52,7 @@ static word act(const char *name, int *calls, word *a)
     if (!strcmp(target, name) && ++*calls >= from) {
         if (IS("crash")) crash();
         if (IS("abort")) { fputs("last words of the driver\n", stderr); abort(); }
+        if (IS("old-llvm")) { fputs("error: unknown target CPU 'generic'\n", stderr); return -11; }
         if (IS("exit")) _exit(0);
         if (IS("killed")) raise(SIGKILL);
         if (IS("hang")) hang();

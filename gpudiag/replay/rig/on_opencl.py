@@ -16,6 +16,7 @@ from gpudiag.backends.opencl.context import OpenclContext
 from gpudiag.backends.opencl.stream import OpenclEvent
 from gpudiag.backends.protocol import Fence
 from gpudiag.host.process import available_bytes
+from gpudiag.knowledge import failures
 from gpudiag.model.wording import did_you_mean
 from gpudiag.replay import traits
 from gpudiag.replay.case import BadCase, Case, Program, Role
@@ -56,10 +57,11 @@ class OpenclRig:
             self._context, kernels.read("mirror_order.h").text * mirrored + program.text
         )
         try:
-            with api.calling("clBuildProgram"), warnings.catch_warnings(action="ignore"):
+            with api.calling("clBuildProgram"), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 built.build([*program.options, "-cl-kernel-arg-info"], cache_dir=False)
         except DriverError as error:
-            if error.name != "CL_BUILD_PROGRAM_FAILURE":
+            if error.name != "CL_BUILD_PROGRAM_FAILURE" or failures.obstacle_in(str(error)):
                 raise
             log = re.split(r"Build on .*:\n|\n\(options: ", str(error.__cause__))
             said = log[min(1, len(log) - 1)].strip()[:4000]

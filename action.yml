@@ -16,7 +16,7 @@ inputs:
     description: More arguments for `gpudiag check`, separated by spaces.
     default: ""
   python:
-    description: A Python, 3.11 or later, from which to make gpudiag's own environment.
+    description: A Python, 3.10 or later, from which to make gpudiag's own environment.
     default: python3
   artifact:
     description: The name under which the report is kept; it must differ between jobs. Empty keeps none.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+from gpudiag.model.strenum import StrEnum
 
 if TYPE_CHECKING:
     import ctypes

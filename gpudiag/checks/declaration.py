@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Generic, TypeVar
 
 from gpudiag.checks.bench import Bench
@@ -11,6 +10,7 @@ from gpudiag.checks.level import Level
 from gpudiag.checks.outcome import Outcome
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Ending
+from gpudiag.model.strenum import StrEnum
 
 T = TypeVar("T")
 NAME = re.compile(r"[a-z][a-z0-9_-]*\.[a-z0-9][a-z0-9_-]*")

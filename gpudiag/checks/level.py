@@ -1,6 +1,6 @@
 """How thorough a run is."""
 
-from enum import StrEnum
+from gpudiag.model.strenum import StrEnum
 
 
 class Level(StrEnum):

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import click
 
 from gpudiag.engine.acceptance import Rule
+from gpudiag.knowledge import parse_toml
 from gpudiag.model.codec import DecodeError, decode
 from gpudiag.model.wording import did_you_mean
 from gpudiag.report.encoding import to_text
@@ -66,7 +66,7 @@ def _table(path: Path, *, named: bool) -> Any:
             return None
         if len(text) > MOST_BYTES:
             raise BadConfig(f"{path} is larger than the limit of 1 MiB.")
-        whole = tomllib.loads(text)
+        whole = parse_toml(text)
     except OSError as error:
         if shared and not named:
             return None

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -112,7 +112,7 @@ def _run(watch: "Watch", delivery: Delivery) -> int:
     except folders.NoScratch as error:
         raise BadInput(str(error)) from error
     try:
-        started_at, xids = datetime.now(UTC), Xids()
+        started_at, xids = datetime.now(timezone.utc), Xids()
         ran, interruption = running_it.run(watch, folder)
         xids.until_now()
         if ran.lost:

@@ -2,11 +2,11 @@
 
 import json
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
 from gpudiag.checks.bench import Bench
 from gpudiag.model.codec import encode
+from gpudiag.model.strenum import StrEnum
 
 LEAVE = b"leave\n"  # in place of an order: exit at once, without the interpreter's clean-up
 AT_EXIT = "the driver's exit handlers"

@@ -8,7 +8,7 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 from gpudiag import __version__
@@ -42,7 +42,7 @@ def run(request: Request, interruption: Interruption, watcher: Watcher) -> Repor
 class _Run:
     def __init__(self, request: Request, scratch: Path, watcher: Watcher) -> None:
         self._request, self._watcher = request, watcher
-        self._started_at, self._started = datetime.now(UTC), time.monotonic()
+        self._started_at, self._started = datetime.now(timezone.utc), time.monotonic()
         self._node = request.node or platform.node()
         self._crew = Crew(scratch, folders.own_cache(os.environ), request.hang_timeout)
         self._discovery = Discovery(request, self._crew, self._node)

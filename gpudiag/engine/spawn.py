@@ -24,7 +24,7 @@ class Spawned:
         numbers = map(str, (os.getpid(), orders, to_answers))
         try:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, *numbers, " ".join(preload), *sys.path],
+                [sys.executable, "-c", _BOOT, *numbers, " ".join(preload), *sys.path],
                 stdin=subprocess.DEVNULL,
                 stdout=to_output,
                 stderr=to_output,

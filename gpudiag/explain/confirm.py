@@ -1,7 +1,6 @@
 """What a run of the checks on this machine says of a diagnosis."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from fnmatch import fnmatchcase
 
 from gpudiag.explain.diagnosis import Diagnosis
@@ -9,6 +8,7 @@ from gpudiag.knowledge.advice import classes
 from gpudiag.model.device import DeviceKind
 from gpudiag.model.report import Report, Verdict
 from gpudiag.model.result import Finding, Result, Status
+from gpudiag.model.strenum import StrEnum
 from gpudiag.report import summary
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import StrEnum
 
 from gpudiag.explain import figures
 from gpudiag.explain.events import Event
 from gpudiag.explain.root import FAILURES, leads_to, root_of
 from gpudiag.knowledge.advice import Advice, Role, classes
 from gpudiag.model.result import Blame
+from gpudiag.model.strenum import StrEnum
 
 _LATE = "The error is reported late, by a call that waits, so a traceback points at the wrong line."
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 
 from gpudiag.engine.interruption import Interruption
@@ -50,9 +51,7 @@ class Campaign:
             asyncio.ensure_future(self._engine.run(order, only)),
         )
 
-        def stop() -> None:
-            if not work.cancelling():  # a second signal must not cut the taking back short
-                work.cancel()
+        stop = functools.cache(work.cancel)  # once: a second signal must not cut the clean-up short
 
         self._tell(again_s=1)  # a log is told only now and then, and must catch up
         interruption.on_signal = lambda: loop.call_soon_threadsafe(stop)

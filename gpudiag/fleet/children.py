@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO
 
@@ -73,10 +74,9 @@ class Child:
 
     @staticmethod
     async def end(children: Sequence["Child"], seconds: float) -> None:
-        """They have been asked to."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while any(child._process.poll() is None for child in children):
-                    await asyncio.sleep(0.02)
+        """Wait for the children to exit after SIGTERM, and kill those that do not."""
+        limit = time.monotonic() + seconds
+        while time.monotonic() < limit and any(each._process.poll() is None for each in children):
+            await asyncio.sleep(0.02)
         for child in children:
             child.send(signal.SIGKILL)

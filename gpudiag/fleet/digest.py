@@ -11,12 +11,12 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from gpudiag.model.codec import decode, encode
 from gpudiag.model.device import Device
-from gpudiag.model.report import SCHEMA_VERSION, Node, Verdict, decide, worst
+from gpudiag.model.report import SCHEMA_VERSION, Node, Verdict, decide, parse_time, worst
 from gpudiag.model.result import Blame, Finding, Result, SkipReason, Status, fingerprint
 from gpudiag.model.wording import size
 from gpudiag.report import read, summary
@@ -156,8 +156,7 @@ def _of_node(
             for key, value in _measurements(entry["check"], metrics):
                 measured.setdefault(entry["device"], {})[key] = value
     source = node if merged else document
-    started = datetime.fromisoformat(source["started_at"])
-    started = started.astimezone(UTC) if started.tzinfo else started.replace(tzinfo=UTC)
+    started = parse_time(source["started_at"])
     totals = decode(dict[str, int], node["totals"]) if merged else dict(counts)
     tested = any(totals.get(word) for word in ("pass", "warn", "fail"))
     said = Verdict(source["verdict"])

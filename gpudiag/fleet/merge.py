@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from gpudiag import __version__
 from gpudiag.fleet.digest import Digest
@@ -19,7 +19,7 @@ _CLOCKS_DIFFER = timedelta(days=1)  # a report from further on would outlast eve
 
 class Merger:
     def __init__(self) -> None:
-        self.started = datetime.now(UTC)
+        self.started = datetime.now(timezone.utc)
         self.digests: dict[str, Digest] = {}
         self.gaps: list[str] = []
 
@@ -54,7 +54,7 @@ class Merger:
             tool_version=__version__,
             command=tuple(command),
             started_at=self.started.isoformat(timespec="seconds"),
-            duration_s=round((datetime.now(UTC) - self.started).total_seconds(), 3),
+            duration_s=round((datetime.now(timezone.utc) - self.started).total_seconds(), 3),
             seed=seed,
             verdict=worst(decide((), gaps, strict=False), *(node.verdict for node in nodes)),
             gaps=gaps,

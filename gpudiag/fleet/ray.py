@@ -38,7 +38,7 @@ class Ray(Engine):
         told |= {"arguments": order.arguments, "program": order.program}
         environ = {"RAY_USAGE_STATS_ENABLED": "0", **os.environ}
         child = await Child.start(
-            [sys.executable, "-P", "-c", _BOOT, json.dumps(told), *sys.path], environ
+            [sys.executable, "-c", _BOOT, json.dumps(told), *sys.path], environ
         )
         child.on_output = lambda: self._hear(child.out)
         try:

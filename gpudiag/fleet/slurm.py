@@ -63,7 +63,7 @@ async def _ask(*command: str) -> str:
         ) from error
     try:
         code = await asyncio.wait_for(child.finish(), _ASKING_S)
-    except TimeoutError as error:
+    except asyncio.TimeoutError as error:
         raise NoFleet(f"{command[0]} gave no answer in {_ASKING_S:g} s.") from error
     finally:
         child.send(signal.SIGKILL)
@@ -195,6 +195,6 @@ class Slurm(Engine):
                 self.arrived(digest_of(name, self._answer(child, node, None)))
             child.send(signal.SIGTERM)
         if self._children and not self._allocation:
-            with contextlib.suppress(NoFleet, TimeoutError):
+            with contextlib.suppress(NoFleet, asyncio.TimeoutError):
                 await asyncio.wait_for(_ask("scancel", f"--name={self._name}"), _CANCELLING_S)
         await Child.end([child for child, _ in self._children.values()], _CANCELLING_S)

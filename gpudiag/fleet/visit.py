@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 from gpudiag.fleet.digest import Digest, digests, fleet_result, untested
 from gpudiag.host.process import spell_exit
@@ -17,8 +17,10 @@ from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.model.wording import counted
 from gpudiag.report.read import Unreadable
 
+# Not `-m gpudiag`, which would import from the job's working folder.
+_BOOT = "import sys; sys.path[:] = filter(None, sys.path); import gpudiag.cli.main as m; m.main()"
 # This Python, where the nodes share its file system; or else the gpudiag on their PATH.
-_FINDING_IT = 'if [ -x "$0" ]; then exec "$0" -P -m gpudiag "$@"; else exec gpudiag "$@"; fi'
+_FINDING_IT = f'if [ -x "$0" ]; then exec "$0" -c "{_BOOT}" "$@"; else exec gpudiag "$@"; fi'
 _ACTIONS = {
     "unavailable": "Bring it back, and check it with --rerun.",
     "unknown-node": "Check its name.",
@@ -84,7 +86,7 @@ class Engine(ABC):
 
 
 def not_tested(name: str, code: str, reason: str) -> Digest:
-    return untested(name, code, reason, _ACTIONS[code], datetime.now(UTC))
+    return untested(name, code, reason, _ACTIONS[code], datetime.now(timezone.utc))
 
 
 def digest_of(name: str, answer: Answer) -> Digest:

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 
 from gpudiag.host import loader
 from gpudiag.host.python_env import PythonEnv, read
+from gpudiag.model.strenum import StrEnum
 
 # cuDNN opens its parts by name, so they can be shadowed when it is not; one part stands for all.
 _SONAME = re.compile(

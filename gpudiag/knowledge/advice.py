@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
 from gpudiag.knowledge import table
 from gpudiag.model.codec import decode
 from gpudiag.model.result import Blame
+from gpudiag.model.strenum import StrEnum
 
 
 class Role(StrEnum):

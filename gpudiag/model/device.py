@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
+
+from gpudiag.model.strenum import StrEnum
 
 
 class Backend(StrEnum):

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from datetime import datetime, timezone
 from typing import Any
 
 from gpudiag.model.device import Device
 from gpudiag.model.result import Result, Status
+from gpudiag.model.strenum import StrEnum
 
 SCHEMA_VERSION = 1
 
@@ -23,6 +24,12 @@ WORST_FIRST = (Verdict.FAIL, Verdict.INCOMPLETE, Verdict.WARN, Verdict.PASS)
 
 def worst(*verdicts: Verdict | None) -> Verdict:
     return min(filter(None, verdicts), key=WORST_FIRST.index)
+
+
+def parse_time(text: str) -> datetime:
+    """An ISO 8601 time, in UTC. One without a zone is taken to be in UTC. Raises ValueError."""
+    time = datetime.fromisoformat(text.replace("Z", "+00:00"))  # Python 3.10 does not know the Z
+    return time.astimezone(timezone.utc) if time.tzinfo else time.replace(tzinfo=timezone.utc)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
+
+from gpudiag.model.strenum import StrEnum
 
 Metric = bool | int | float | str | None
 Series = Mapping[str, tuple[float | None, ...]]  # columns of samples, taken at those of "time_s"

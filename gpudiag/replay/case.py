@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 from gpudiag.backends.protocol import Dim3
 from gpudiag.model.device import Backend
+from gpudiag.model.strenum import StrEnum
 
 
 class BadCase(Exception):

@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 from gpudiag.backends.protocol import Edge
 from gpudiag.model.result import Blame, Finding, Metric
+from gpudiag.model.strenum import StrEnum
 from gpudiag.replay.case import Case
 
 

@@ -2,11 +2,11 @@
 
 import os
 import shlex
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpudiag.backends.protocol import Dim3, dim3
+from gpudiag.knowledge import parse_toml
 from gpudiag.model.device import Backend
 from gpudiag.model.wording import did_you_mean
 from gpudiag.replay import arguments, arithmetic, sources
@@ -132,7 +132,7 @@ def named_values(given: Sequence[str]) -> dict[str, str]:
 
 def from_toml(path: str) -> Recipe:
     try:
-        table = tomllib.loads(to_text(sources.read(path)))
+        table = parse_toml(to_text(sources.read(path)))
     except (ValueError, RecursionError) as error:
         raise BadCase(f"{path} is not valid TOML: {error}.") from error
     lets, folder = table.pop("let", {}), os.path.dirname(path)

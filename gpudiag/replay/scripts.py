@@ -46,14 +46,7 @@ def probe(bench: Bench) -> Ran:
     environ = {**os.environ, "DEVICE": str(0 if simulated else device.loaded_index)}
     environ["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     transcript, end = Transcript(), time.monotonic() + script.seconds
-    command: Sequence[str] = [
-        *script.under,
-        sys.executable,
-        "-P",
-        "-u",
-        str(path),
-        *script.arguments,
-    ]
+    command: Sequence[str] = [*script.under, sys.executable, "-u", str(path), *script.arguments]
     with subprocess.Popen(
         command,
         env=environ,

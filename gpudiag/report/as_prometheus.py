@@ -2,9 +2,8 @@
 
 import contextlib
 from collections import Counter
-from datetime import datetime
 
-from gpudiag.model.report import Report, Verdict
+from gpudiag.model.report import Report, Verdict, parse_time
 from gpudiag.report import summary
 from gpudiag.report.formats import Look
 from gpudiag.report.page import printable
@@ -35,8 +34,8 @@ def render(report: Report, _look: Look) -> str:
 
     for verdict in Verdict:
         sample("verdict", int(verdict is report.verdict), verdict=verdict)
-    with contextlib.suppress(ValueError):
-        sample("last_run_timestamp_seconds", datetime.fromisoformat(report.started_at).timestamp())
+    with contextlib.suppress(ValueError, OverflowError):
+        sample("last_run_timestamp_seconds", parse_time(report.started_at).timestamp())
     sample("run_duration_seconds", report.duration_s)
     for node in report.nodes:
         if node.verdict:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 
 from gpudiag.model.device import Device
 from gpudiag.model.report import Report
 from gpudiag.model.result import Result
+from gpudiag.model.strenum import StrEnum
 from gpudiag.report import summary
 
 TIMING_NOISE, OTHER_NOISE = 2.0, 1.25  # ratios

@@ -4,7 +4,7 @@ import os
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 from gpudiag import __version__
@@ -86,7 +86,7 @@ class Aftermath:
             tool_version=__version__,
             command=context.request.command,
             started_at=context.started_at.isoformat(timespec="seconds"),
-            duration_s=round((datetime.now(UTC) - context.started_at).total_seconds(), 3),
+            duration_s=round((datetime.now(timezone.utc) - context.started_at).total_seconds(), 3),
             seed=context.request.seed,
             verdict=decide(everything, gaps, strict=False),
             gaps=tuple(gaps),

@@ -42,7 +42,7 @@ def sample() -> None:
 
 def start(folder: Path) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", _BOOT, str(folder / _FILE), *sys.path],
+        [sys.executable, "-c", _BOOT, str(folder / _FILE), *sys.path],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -3,11 +3,11 @@
 import json
 from collections import Counter
 from dataclasses import dataclass, field
-from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 from gpudiag.model.codec import decode
+from gpudiag.model.strenum import StrEnum
 
 Place = tuple[str, int]
 Pointer = tuple[int, int, int]  # where it stands, which buffer, and how far into that

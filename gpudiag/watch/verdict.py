@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
 from gpudiag.explain.confirm import Bearing, confirm
 from gpudiag.explain.diagnosis import Diagnosis
@@ -10,6 +9,7 @@ from gpudiag.knowledge.advice import classes
 from gpudiag.model.report import Report
 from gpudiag.model.report import Verdict as Overall
 from gpudiag.model.result import Blame, Finding, Result, Status
+from gpudiag.model.strenum import StrEnum
 from gpudiag.report import summary
 
 

@@ -5,7 +5,6 @@ import gzip
 import json
 import lzma
 import textwrap
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -13,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudiag.explain import sift, source
+from gpudiag.knowledge import parse_toml
 from gpudiag.knowledge.advice import classes
 from tests.rigs.logs import diagnoses, root_class
 
-LOGS = tomllib.loads((Path(__file__).parent / "logs.toml").read_text())
+LOGS = parse_toml((Path(__file__).parent / "logs.toml").read_text())
 CASES = [
     pytest.param(log, None if name == "none" else name, id=f"{name}-{number}")
     for name, logs in LOGS.items()

@@ -1,11 +1,10 @@
 """The test set of kernels, each sound and with one bug: tests/replay/corpus."""
 
-import tomllib
-
+from gpudiag.knowledge import parse_toml
 from tests.rigs.product import ROOT
 
 FOLDER = ROOT / "tests/replay/corpus"
-CASES = tomllib.loads((FOLDER / "cases.toml").read_text())
+CASES = parse_toml((FOLDER / "cases.toml").read_text())
 
 
 def words(line):

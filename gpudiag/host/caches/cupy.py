@@ -28,9 +28,8 @@ def _inspect(entry: Path) -> Iterator[Flaw]:
     digits = len(re.split("[_.]", entry.name)[0])  # the name is a hash of the same kind
     with entry.open("rb") as file:
         recorded = file.read(digits)
-        digest = hashlib.new("sha1" if digits == 40 else "md5", usedforsecurity=False)
-        actual = hashlib.file_digest(file, lambda: digest).hexdigest().encode()
-    if recorded != actual:
+        digest = hashlib.new("sha1" if digits == 40 else "md5", file.read(), usedforsecurity=False)
+    if recorded != digest.hexdigest().encode():
         yield Flaw(entry, "does not match its checksum" if recorded else "is empty", heals=True)
 
 

@@ -5,11 +5,11 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from pathlib import Path
 
 from gpudiag.host.caches import cuda_jit, cupy, pocl, pyopencl_binaries, triton
 from gpudiag.host.caches.layout import Layout
+from gpudiag.model.strenum import StrEnum
 
 LAYOUTS = (pocl.LAYOUT, cuda_jit.LAYOUT, cupy.LAYOUT, pyopencl_binaries.LAYOUT, triton.LAYOUT)
 QUARANTINE = ".gpudiag-quarantine"

@@ -23,6 +23,8 @@ class Load:
     busy: bool | None
     vbios: str | None = None
     processes: tuple[Process, ...] = ()
+    # The operating system keeps pages there that no job holds, so memory in use says nothing.
+    numa_node: bool = False
 
 
 @dataclass(frozen=True)

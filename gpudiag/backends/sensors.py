@@ -12,14 +12,32 @@ from gpudiag.backends.errors import Absent
 from gpudiag.backends.nvml import ask
 
 # Why the clocks are held down. Idleness and the administrator's settings are left out.
-POWER_CAP, SLOWDOWN, WARM, HOT, POWER_BRAKE = (
-    "the power limit",
-    "a hardware slowdown",
-    "the temperature target",
-    "overheating",
-    "the power supply's brake signal",
-)
-_REASONS = {0x4: POWER_CAP, 0x8: SLOWDOWN, 0x20: WARM, 0x40: HOT, 0x80: POWER_BRAKE}
+POWER_CAP = "the power limit"
+SLOWDOWN = "a hardware slowdown"
+WARM = "the temperature target"
+THERMAL_LIMIT = "the maximum operating temperature of the GPU or its memory"
+HOT = "overheating"
+POWER_BRAKE = "the power supply's brake signal"
+_REASONS = {0x4: POWER_CAP, 0x8: SLOWDOWN, 0x20: THERMAL_LIMIT, 0x40: HOT, 0x80: POWER_BRAKE}
+# Cards that are built to run at their thermal limit: desktop and workstation brands
+# (nvmlBrandType_t), and the data-centre cards that DCGM exempts (PCI device ids).
+_BRANDS_AT_THE_LIMIT = {
+    1: "Quadro",
+    3: "NVS",
+    5: "GeForce",
+    6: "Titan",
+    12: "Quadro RTX",
+    13: "NVIDIA RTX",
+    15: "GeForce RTX",
+    16: "Titan RTX",
+}
+_MODELS_AT_THE_LIMIT = {
+    0x102D: "K80",
+    0x1DF6: "V100S",
+    0x1E30: "RTX 6000",
+    0x1E78: "RTX 6000 and 8000, passive",
+    0x1EB8: "T4",
+}
 _VALUE_TYPES = {1: "uiVal", 2: "ulVal", 3: "ullVal"}
 _NVLINK_COUNT, _RECOVERY_ACTION = 91, 230
 # Fields: the totals of GPUs before Hopper, and those that later ones keep for each link.
@@ -59,16 +77,33 @@ class Repairs:
 
 def _fields(gpu: Any, *fields: int | tuple[int, int]) -> int | None:
     """The sum of those that it has."""
-    values = [
-        int(getattr(field.value, _VALUE_TYPES[field.valueType]))
-        for field in (ask("nvmlDeviceGetFieldValues", gpu, list(fields)) if fields else None) or ()
-        if field.nvmlReturn == 0 and field.valueType in _VALUE_TYPES
-    ]
+    values = []
+    for field in (ask("nvmlDeviceGetFieldValues", gpu, list(fields)) if fields else None) or ():
+        if field.nvmlReturn:
+            nvml.note_error("nvmlDeviceGetFieldValues", field.nvmlReturn)
+        elif field.valueType in _VALUE_TYPES:
+            values.append(int(getattr(field.value, _VALUE_TYPES[field.valueType])))
     return sum(values) if values else None
 
 
+def _runs_at_its_thermal_limit(gpu: Any) -> bool:
+    if ask("nvmlDeviceGetBrand", gpu) in _BRANDS_AT_THE_LIMIT:
+        return True
+    pci = ask("nvmlDeviceGetPciInfo", gpu)
+    return pci is not None and pci.pciDeviceId >> 16 in _MODELS_AT_THE_LIMIT
+
+
+def _held_by(gpu: Any) -> tuple[str, ...] | None:
+    if (bits := ask("nvmlDeviceGetCurrentClocksThrottleReasons", gpu)) is None:
+        return None
+    return tuple(
+        WARM if reason == THERMAL_LIMIT and _runs_at_its_thermal_limit(gpu) else reason
+        for bit, reason in _REASONS.items()
+        if bits & bit
+    )
+
+
 def reading(gpu: Any) -> Reading:
-    reasons = ask("nvmlDeviceGetCurrentClocksThrottleReasons", gpu)
     milliwatts = ask("nvmlDeviceGetPowerUsage", gpu)
     return Reading(
         sm_mhz=ask("nvmlDeviceGetClockInfo", gpu, 1),
@@ -76,9 +111,7 @@ def reading(gpu: Any) -> Reading:
         watts=None if milliwatts is None else round(milliwatts / 1000, 1),
         celsius=ask("nvmlDeviceGetTemperature", gpu, 0),
         slowdown_celsius=ask("nvmlDeviceGetTemperatureThreshold", gpu, 1) or None,
-        held_by=None
-        if reasons is None
-        else tuple(w for bit, w in _REASONS.items() if reasons & bit),
+        held_by=_held_by(gpu),
     )
 
 

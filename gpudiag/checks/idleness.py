@@ -33,9 +33,12 @@ def is_idle(device: Device, context: Context) -> bool | None:
     """
     if device.busy is None or device.free_bytes is None or device.memory_bytes is None:
         return False if device.busy else None
-    return (
+    holds_little = (
         device.memory_bytes - device.free_bytes <= _RESTING_BYTES[device.watchdog]
         and device.free_bytes - (context.free_memory() or 0) <= _OUR_OWN
+    )
+    return (
+        (holds_little or nvml.is_numa_node(device.uuid))
         and nvml.process_count(device.uuid) <= 1
         and (not device.busy or _has_calmed_down(device))
     )

@@ -25,7 +25,7 @@ class Survey:
 
     @property
     def nvidia_gpus(self) -> list[Device]:
-        return [gpu for gpu in self.gpus if "CUDA" in gpu.platform]
+        return [gpu for gpu in self.gpus if gpu.is_nvidia]
 
     @property
     def cuda(self) -> Listing:

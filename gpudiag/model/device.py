@@ -33,6 +33,7 @@ class Device:
     uuid: str | None = None
     pci: str | None = None
     platform: str = ""
+    platform_index: int = 0  # its place in the OpenCL loader's list
     driver: str = ""
     capability: str | None = None  # CUDA's, such as "9.0"
     vbios: str | None = None
@@ -51,6 +52,16 @@ class Device:
     @property
     def backend(self) -> Backend:
         return Backend(self.id.partition(":")[0])
+
+    @property
+    def is_nvidia(self) -> bool:
+        """Whether NVIDIA's own driver lists it, through either API."""
+        return "CUDA" in self.platform
+
+    def shares_platform_with(self, other: "Device") -> bool:
+        """Two installations of one OpenCL driver give two platforms of the same name."""
+        mine, theirs = ((d.backend, d.platform, d.platform_index, d.icd) for d in (self, other))
+        return mine == theirs
 
     @property
     def index(self) -> int:

@@ -15,6 +15,13 @@ COUNTERS = [
     ("ecc", {"uncorrected": 1}, "warn ecc-uncorrected-earlier"),
     ("ecc", {"uncorrected": "0,1"}, "fail ecc-uncorrected"),
     ("ecc", {"uncorrected": "0,hang"}, "fail hang"),
+    ("ecc", {"life_uncorrected": "2,3", "life_corrected": 9}, "fail ecc-uncorrected"),
+    ("ecc", {"life_uncorrected": 2, "life_corrected": "9,10"}, "warn ecc-corrected"),
+    ("ecc", {"uncorrected": "!15"}, "fail hardware-error"),
+    ("ecc", {"corrected": 0, "uncorrected": "0,!16"}, "fail hardware-error"),
+    ("ecc", {"handle_error": 15}, "fail hardware-error"),
+    ("repairs", {"field_230": "!16"}, "fail hardware-error"),
+    ("repairs", {"field_230": 5}, "warn imex-recovery"),
     ("repairs", {}, "skip"),
     ("repairs", {"rows": 3, "field_230": 0}, "pass"),
     ("repairs", {"rows": "3,4"}, "warn new-repairs"),
@@ -23,7 +30,10 @@ COUNTERS = [
     ("repairs", {"pages_of_each_cause": 2, "pending": 0}, "pass"),
     ("repairs", {"pages_of_each_cause": 30}, "fail out-of-spares"),
     ("repairs", {"field_230": 1}, "fail reset-needed"),
-    ("throttling", {"reasons": "0x1,0x24", "celsius": 83}, "pass"),
+    ("throttling", {"reasons": "0x1,0x24", "celsius": 83, "brand": 5}, "pass"),
+    ("throttling", {"reasons": "0x20", "brand": 2, "pci_id": "0x1eb810de"}, "pass"),
+    ("throttling", {"reasons": "0x20", "brand": 14, "pci_id": "0x233010de"}, "warn throttled"),
+    ("throttling", {"reasons": "0x20", "celsius": 90}, "warn throttled"),
     ("throttling", {"reasons": "0,0x8"}, "pass"),
     ("throttling", {"reasons": "0x8"}, "warn throttled"),
     ("throttling", {"reasons": "0,0x88"}, "warn throttled"),
@@ -43,6 +53,32 @@ def judged(result):
 def test_counters(gpudiag, with_nvml, check, fakes, expected):
     args = f"health.{check}", "--backend", "cuda", "--hang-timeout", 5
     assert judged(gpudiag.check(*args, env=with_nvml(**fakes)).result(args[0])) == expected
+
+
+@pytest.mark.parametrize(
+    ("fakes", "reason", "says"),
+    [
+        ({"uncorrected": "!3"}, "not-applicable", "has no ECC"),
+        ({"uncorrected": "!4"}, "not-applicable", "may not read it"),
+        ({"uncorrected": "!999"}, "blocked", "NVML_ERROR_UNKNOWN"),
+        ({"uncorrected": "0,!10"}, "blocked", "NVML_ERROR_TIMEOUT"),
+        ({"handle_error": 999}, "blocked", "NVML_ERROR_UNKNOWN"),
+        ({"nvml_init_error": 18}, "blocked", "NVML_ERROR_LIB_RM_VERSION_MISMATCH"),
+    ],
+)
+def test_an_error_is_told_from_a_missing_feature(gpudiag, with_nvml, fakes, reason, says):
+    done = gpudiag.check("health.ecc", "--backend", "cuda", env=with_nvml(**fakes))
+    result = done.result("health.ecc")
+    assert result["skip_reason"] == reason
+    assert says in result["summary"]
+
+
+def test_a_lost_gpu_hides_no_other_from_nvml(gpudiag, with_nvml):
+    env = with_nvml(gpus=2, handle_error=15, used=0, uncorrected=0)
+    report = gpudiag.check("health.ecc", "--backend", "cuda", env=env).report
+    assert [result["status"] for result in report["results"]] == ["pass", "fail"]
+    assert [device["free_bytes"] for device in report["devices"]] == [8 << 30, None]
+    assert "GPU_IS_LOST" in report["nodes"][0]["environment"]["apis"]["nvml"]["note"]
 
 
 def test_only_the_gpu_with_the_error_fails(gpudiag, with_nvml):

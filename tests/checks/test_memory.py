@@ -70,11 +70,13 @@ def test_it_never_takes_more_than_it_may(free, level, most, idle, of_the_host):
         ({"free_bytes": 60 * GIB}, 59, False),
         ({"free_bytes": 78 * GIB, "watchdog": True}, 77, True),
         ({}, 70, False),
+        ({"free_bytes": 60 * GIB, "uuid": "GH200"}, 59, True),
     ],
 )
 def test_a_job_that_holds_memory_or_has_just_started_counts(traits, free_now, idle, monkeypatch):
     monkeypatch.setattr(nvml, "utilisation", int)  # so the UUID is the percentage
     monkeypatch.setattr(nvml, "process_count", lambda _uuid: 1)
+    monkeypatch.setattr(nvml, "is_numa_node", lambda uuid: uuid == "GH200")
     monkeypatch.setattr("time.sleep", float)
     traits = {"busy": False, "memory_bytes": 80 * GIB, "free_bytes": 80 * GIB, **traits}
     device = Device(id="cuda:0", kind=DeviceKind.GPU, name="", **traits)

@@ -1,7 +1,7 @@
 // A stand-in for NVML, with the GPUs of libcuda.c. The real nvidia-ml-py loads it.
 //
 // FAKE_X=BEFORE,AFTER gives the first reading of a value and all later ones, on the last GPU. The
-// others read 0. A value that is not set is not supported.
+// others read 0. A value that is not set is not supported. A value of !15 is the return code 15.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +27,8 @@ static int value(long gpu, const char *name, wide *result)
     read[i] = text;
     while (!strcmp(now, "hang"))
         pause();
+    if (*now == '!')
+        return atoi(now + 1);
     *result = strtoull(now, NULL, 0);
     return 0;
 }
@@ -39,9 +41,12 @@ static int narrow(long gpu, const char *name, unsigned *result)
     return code;
 }
 
-int nvmlInitWithFlags(unsigned flags) { return 0; }
+static int failure(long gpu, const char *name) { return getenv(name) && gpu == gpus() ? atoi(getenv(name)) : 0; }
+
+const char *nvmlErrorString(int code) { return "an error"; }
+int nvmlInitWithFlags(unsigned flags) { return failure(gpus(), "FAKE_NVML_INIT_ERROR"); }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = gpus(); return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *gpu) { *gpu = index + 1; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *gpu) { return failure(*gpu = index + 1, "FAKE_HANDLE_ERROR"); }
 
 int nvmlDeviceGetUUID(long gpu, char *uuid, unsigned room)
 {
@@ -54,7 +59,7 @@ int nvmlDeviceGetUUID(long gpu, char *uuid, unsigned room)
 int nvmlDeviceGetHandleByUUID(const char *uuid, long *gpu)
 {
     *gpu = uuid[5] - '0' + 1;
-    return strncmp(uuid, "GPU-a", 5) ? NOT_FOUND : 0;
+    return strncmp(uuid, "GPU-a", 5) ? NOT_FOUND : failure(gpus(), "FAKE_HANDLE_ERROR");  // of any GPU
 }
 
 int nvmlDeviceGetTotalEccErrors(long gpu, int uncorrected, int lifetime, wide *count)
@@ -80,6 +85,11 @@ int nvmlDeviceGetRetiredPagesPendingStatus(long gpu, unsigned *is) { return narr
 int nvmlDeviceGetCurrentClocksThrottleReasons(long gpu, wide *bits) { return value(gpu, "FAKE_REASONS", bits); }
 int nvmlDeviceGetTemperature(long gpu, int sensor, unsigned *c) { return narrow(gpu, "FAKE_CELSIUS", c); }
 int nvmlDeviceGetPcieReplayCounter(long gpu, unsigned *count) { return narrow(gpu, "FAKE_REPLAYS", count); }
+int nvmlDeviceGetBrand(long gpu, unsigned *brand) { return narrow(gpu, "FAKE_BRAND", brand); }
+int nvmlDeviceGetNumaNodeId(long gpu, unsigned *node) { return narrow(gpu, "FAKE_NUMA_NODE", node); }
+
+struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char address[32]; };
+int nvmlDeviceGetPciInfo_v3(long gpu, struct pci *pci) { return narrow(gpu, "FAKE_PCI_ID", &pci->id); }
 
 struct field { unsigned id, scope; long long time, latency; int type, code; wide value; };
 

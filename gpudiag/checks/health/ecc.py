@@ -1,11 +1,12 @@
 """The errors that the GPU's ECC has met."""
 
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 
-from gpudiag.backends import nvml, sensors
+from gpudiag.backends import sensors
 from gpudiag.backends.sensors import Ecc
 from gpudiag.checks.bench import Bench
 from gpudiag.checks.health.declaring import before_and_after, growth
+from gpudiag.checks.health.reading import read_sensor
 from gpudiag.checks.outcome import Outcome, failed, not_applicable, passed, warned
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
@@ -17,26 +18,28 @@ RESET_IT = (
 
 
 def probe(bench: Bench) -> Ecc:
-    return sensors.ecc(nvml.whole_gpu(bench.device.uuid))
+    return read_sensor(bench, sensors.ecc, lambda ecc: set(astuple(ecc)) != {None})
 
 
 def judge(before: Ecc, after: Ecc) -> Outcome:
     metrics = {name: count for name, count in asdict(after).items() if count is not None}
     if not metrics:
         return not_applicable("the GPU has no ECC, or it is switched off")
-    if new := growth(before.uncorrected, after.uncorrected):
+    # Under MIG only the lifetime counters can be read.
+    uncorrected = growth(before.lifetime_uncorrected, after.lifetime_uncorrected)
+    corrected = growth(before.lifetime_corrected, after.lifetime_corrected)
+    if new := growth(before.uncorrected, after.uncorrected) or uncorrected:
         message = f"ECC met {counted(new, 'error')} that it could not correct, during this run."
         return failed(Finding("ecc-uncorrected", Blame.HARDWARE, message, RESET_IT), **metrics)
     if after.uncorrected:
         message = (
             f"ECC has met {counted(after.uncorrected, 'error')} that it could not correct since "
-            "the "
-            "driver was loaded, none of them in this run."
+            "the driver was loaded, none of them in this run."
         )
         return warned(
             Finding("ecc-uncorrected-earlier", Blame.HARDWARE, message, RESET_IT), **metrics
         )
-    if new := growth(before.corrected, after.corrected):
+    if new := growth(before.corrected, after.corrected) or corrected:
         message = f"ECC corrected {counted(new, 'error')} during this run. No data was lost."
         action = "Rerun. A few do no harm; if every run adds some, a cell is failing."
         return warned(Finding("ecc-corrected", Blame.HARDWARE, message, action), **metrics)

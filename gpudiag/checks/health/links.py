@@ -1,8 +1,9 @@
 """Errors on PCIe and NVLink. Only new ones count: training a link leaves some behind."""
 
-from gpudiag.backends import nvml, sensors
+from gpudiag.backends import sensors
 from gpudiag.checks.bench import Bench
 from gpudiag.checks.health.declaring import before_and_after, growth
+from gpudiag.checks.health.reading import read_sensor
 from gpudiag.checks.outcome import Outcome, not_applicable, passed, warned
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
@@ -19,7 +20,7 @@ COUNTERS = {
 
 
 def probe(bench: Bench) -> dict[str, int]:
-    return sensors.link_errors(nvml.whole_gpu(bench.device.uuid))
+    return read_sensor(bench, sensors.link_errors, bool)
 
 
 def judge(before: dict[str, int], after: dict[str, int]) -> Outcome:

@@ -1,12 +1,13 @@
 """Memory that the GPU has taken out of use, and whether it waits for a reset."""
 
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 
-from gpudiag.backends import nvml, sensors
+from gpudiag.backends import sensors
 from gpudiag.backends.sensors import Repairs
 from gpudiag.checks.bench import Bench
 from gpudiag.checks.health.declaring import before_and_after, growth
 from gpudiag.checks.health.ecc import RESET_IT
+from gpudiag.checks.health.reading import read_sensor
 from gpudiag.checks.outcome import Outcome, failed, not_applicable, passed, warned
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
@@ -19,10 +20,11 @@ NEEDED = {
     6: "a reset of its bus",
     7: "a reboot of the machine",
 }
+RECOVER_IMEX_DOMAIN = 5
 
 
 def probe(bench: Bench) -> Repairs:
-    return sensors.repairs(nvml.whole_gpu(bench.device.uuid))
+    return read_sensor(bench, sensors.repairs, lambda repairs: set(astuple(repairs)) != {None})
 
 
 def judge(before: Repairs, after: Repairs) -> Outcome:
@@ -43,6 +45,13 @@ def judge(before: Repairs, after: Repairs) -> Outcome:
     if needed := NEEDED.get(after.recovery_action or 0):
         message = f"The driver says that the GPU needs {needed} before it is used again."
         return failed(Finding("reset-needed", Blame.UNKNOWN, message, RESET_IT), **metrics)
+    if after.recovery_action == RECOVER_IMEX_DOMAIN and not after.pending:
+        message = (
+            "The driver asks that the IMEX domain, which shares GPU memory between nodes, be "
+            "recovered. The GPU itself reports no fault."
+        )
+        action = "Look at the nvidia-imex service and its log on each node of the domain."
+        return warned(Finding("imex-recovery", Blame.SETUP, message, action), **metrics)
     if after.pending or after.recovery_action:
         why = (
             "Failing memory is taken out of use only by"

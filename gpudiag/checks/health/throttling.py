@@ -2,30 +2,34 @@
 
 from collections.abc import Collection, Iterator
 
-from gpudiag.backends import nvml, sensors
+from gpudiag.backends import sensors
 from gpudiag.backends.sensors import Reading
 from gpudiag.checks.bench import Bench
 from gpudiag.checks.health.declaring import before_and_after
+from gpudiag.checks.health.reading import read_sensor
 from gpudiag.checks.outcome import Outcome, not_applicable, passed, warned
 from gpudiag.model.result import Blame, Finding
 
-# The power limit and the temperature target are how a sound GPU finds its speed.
+# The power limit, and a desktop card's temperature target, are how a sound GPU finds its speed.
+_COOL_IT = "Check its fans, heat sink and airflow."
 _FAULTS = {
-    sensors.HOT: "Check its fans, heat sink and airflow.",
+    sensors.HOT: _COOL_IT,
     sensors.POWER_BRAKE: "Check its power cables, and the power supply's load and log.",
     sensors.SLOWDOWN: "Check its cooling and its power supply.",
+    sensors.THERMAL_LIMIT: _COOL_IT,
 }
 
 
 def throttled(reasons: Collection[str], when: str) -> Iterator[Finding]:
-    """At most one, since the slowdown flag comes with either of the others."""
+    """The gravest reason only, since one brings the others with it."""
     for reason in [each for each in _FAULTS if each in reasons][:1]:
-        message = f"The GPU's clocks are cut by half or more {when}, through {reason}."
+        how = "held down" if reason == sensors.THERMAL_LIMIT else "cut by half or more"
+        message = f"The GPU's clocks are {how} {when}, through {reason}."
         yield Finding("throttled", Blame.HARDWARE, message, _FAULTS[reason], reason)
 
 
 def probe(bench: Bench) -> Reading:
-    return sensors.reading(nvml.whole_gpu(bench.device.uuid))
+    return read_sensor(bench, sensors.reading, lambda reading: reading.held_by is not None)
 
 
 def judge(before: Reading, after: Reading) -> Outcome:

@@ -19,7 +19,6 @@ from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.model.wording import counted
 
 RECENT_S = 24 * 3600
-_SHOWN = 6
 _WORST_FIRST = {Status.FAIL: failed, Status.WARN: warned, Status.PASS: noted}
 
 
@@ -81,7 +80,7 @@ def judge(before: Observed, after: Observed) -> Outcome:
     ]
     for worst, outcome in _WORST_FIRST.items():
         if findings := [finding for status, finding in weighed if status is worst]:
-            return outcome(*findings[:_SHOWN], **metrics)
+            return outcome(*findings, **metrics)
     return passed("no Xid that tells of a fault is in the kernel's log", **metrics)
 
 

@@ -43,7 +43,8 @@ def _findings(gpu: Device, load: Load | None) -> Iterator[tuple[Status, Finding]
     elif gpu.exclusive:
         message = "is in exclusive compute mode: a second process cannot use it"
         yield Status.PASS, finding("exclusive-mode", message, f"Run one process on it. {reset}")
-    if gpu.free_bytes is not None and gpu.memory_bytes:
+    only_page_cache = load and load.numa_node and not load.processes
+    if gpu.free_bytes is not None and gpu.memory_bytes and not only_page_cache:
         full = gpu.free_bytes < min(NEARLY_FULL, gpu.memory_bytes // 4)
         if full or (load and load.processes) or gpu.free_bytes < gpu.memory_bytes // 2:
             message = f"has {size(gpu.free_bytes)} free; memory is held by {_holders(load)}"

@@ -29,3 +29,10 @@ def test_company_is_named_and_warns_only_if_it_shuts_others_out(traits, processe
     outcome = sharing.judge(Survey((gpu,), {"nvml": nvml}))
     assert " ".join([outcome.status, *(f.code for f in outcome.findings)]) == expected
     assert ("python3 (pid 4242, 60 GiB)" in outcome.summary) == bool(processes)
+
+
+def test_the_page_cache_in_a_gh200s_memory_is_no_other_job():
+    about = {"platform": "CUDA", "uuid": "a", "memory_bytes": 96 * GIB, "free_bytes": GIB // 2}
+    gpu = Device(id="cuda:0", kind=DeviceKind.GPU, name="GH200", chosen=True, **about)
+    nvml = Listing(loads=(Load("a", "GH200", None, None, numa_node=True),))
+    assert sharing.judge(Survey((gpu,), {"nvml": nvml})).findings == ()

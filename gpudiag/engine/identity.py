@@ -15,7 +15,7 @@ def identify(devices: Sequence[Device], loads: Sequence[Load]) -> list[Device]:
         if not alike and device.pci:
             # MIG slices and partitions share an address, and one platform lists them side by side.
             on_the_bus = [group for group in groups if group[0].pci == device.pci]
-            if len(on_the_bus) == 1 and all(e.platform != device.platform for e in on_the_bus[0]):
+            if len(on_the_bus) == 1 and not any(map(device.shares_platform_with, on_the_bus[0])):
                 alike = on_the_bus
         if alike:
             alike[0].append(device)

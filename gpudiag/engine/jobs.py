@@ -62,13 +62,14 @@ def _groups(scope: Scope, devices: Sequence[Device]) -> Sequence[tuple[Device, .
     if scope is Scope.PAIR:
         return [(device, *_peer(device, devices)) for device in devices]
     if scope is Scope.EVERY_PAIR:
-        pairs = [(a, b) for a, b in itertools.combinations(devices, 2) if a.platform == b.platform]
+        pairs = [(a, b) for a, b in itertools.combinations(devices, 2) if a.shares_platform_with(b)]
         return [*pairs, *((d,) for d in devices if not any(d in pair for pair in pairs))]
     return [(device,) for device in devices]
 
 
 def _peer(device: Device, devices: Sequence[Device]) -> tuple[Device, ...]:
-    ring = [other for other in devices if other.backend is device.backend]
+    """The next device that the same worker can load."""
+    ring = [d for d in devices if d.backend is device.backend and d.icd == device.icd]
     return (ring[(ring.index(device) + 1) % len(ring)],) if len(ring) > 1 else ()
 
 

@@ -99,7 +99,7 @@ def _pci(device: ctypes.c_void_p, extensions: list[str]) -> str | None:
     return "{:04x}:{:02x}:{:02x}.{:x}".format(*address)
 
 
-def _describe(index: int, device: ctypes.c_void_p, vendor: str) -> Device:
+def _describe(index: int, device: ctypes.c_void_p, vendor: str, platform_index: int) -> Device:
     extensions = _text(_info(device, _EXTENSIONS)).split()
     raw = _info(device, _UUID_KHR) if "cl_khr_device_uuid" in extensions else b""
     kind = _KINDS.get(_number(device, _TYPE) & ~_DEFAULT_TYPE, DeviceKind.OTHER)
@@ -110,6 +110,7 @@ def _describe(index: int, device: ctypes.c_void_p, vendor: str) -> Device:
         uuid=str(uuid.UUID(bytes=raw)) if len(raw) == 16 and any(raw) else None,
         pci=None if kind is DeviceKind.CPU else _pci(device, extensions),
         platform=vendor,
+        platform_index=platform_index,
         driver=_text(_info(device, _DRIVER)),
         memory_bytes=_number(device, _MEMORY),
         watchdog="cl_nv_device_attribute_query" in extensions
@@ -135,11 +136,11 @@ def list_devices() -> Listing:
         raise DriverError("clGetPlatformIDs", f"CL_ERROR({code})")
     devices: list[Device] = []
     notes = []
-    for handle in platforms:
+    for number, handle in enumerate(platforms):
         vendor = _text(_info(handle, _PLATFORM_NAME, "clGetPlatformInfo"))
         _, found = _handles("clGetDeviceIDs", handle, ctypes.c_uint64(_ALL_TYPES))
         for device in found:
-            devices.append(_describe(len(devices), device, vendor))
+            devices.append(_describe(len(devices), device, vendor, number))
         if not found:  # runtimes for absent hardware are often installed
             notes.append(f"{vendor} shows no device")
     if not platforms:

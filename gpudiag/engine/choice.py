@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from gpudiag.checks.outcome import Outcome, failed, passed
 from gpudiag.model.device import Api, Device, DeviceKind
-from gpudiag.model.result import Blame, Finding
-from gpudiag.model.wording import counted, did_you_mean
+from gpudiag.model.wording import did_you_mean
 from gpudiag.report.redact import pseudonym
 
 SHORTEST_UUID_PREFIX = 8
@@ -38,15 +36,3 @@ def named(devices: Sequence[Device], name: str, apis: Sequence[Api]) -> list[Dev
 def by_default(devices: Sequence[Device]) -> list[Device]:
     gpus = [device for device in devices if device.kind is DeviceKind.GPU]
     return gpus or [device for device in devices if device.kind is DeviceKind.CPU]
-
-
-def judge_count(devices: Sequence[Device], expected: int) -> Outcome:
-    found = len({device.physical_id for device in devices if device.kind is DeviceKind.GPU})
-    if found >= expected:
-        return passed(f"{counted(found, 'GPU')} visible, {expected} expected", gpus=found)
-    message = f"{counted(found, 'GPU')} visible, where {expected} should be."
-    action = (
-        "`gpudiag devices` says what each API sees. Look at CUDA_VISIBLE_DEVICES, at the GPUs "
-        "given to the container or job, and at the kernel log (dmesg)."
-    )
-    return failed(Finding("missing-gpu", Blame.UNKNOWN, message, action), gpus=found)

@@ -17,10 +17,12 @@ from gpudiag.engine import choice, jobs
 from gpudiag.engine.acceptance import accept
 from gpudiag.engine.crew import Crew
 from gpudiag.engine.discovery import Discovery
+from gpudiag.engine.gpu_count import judge_count
 from gpudiag.engine.interruption import Interruption
 from gpudiag.engine.request import Request, Watcher
 from gpudiag.engine.scheduler import Scheduler
-from gpudiag.host import environment, folders
+from gpudiag.host import environment, folders, pci
+from gpudiag.host.tree import Tree
 from gpudiag.model.device import Device, DeviceKind
 from gpudiag.model.report import Node, Report, decide
 from gpudiag.model.result import Result
@@ -112,7 +114,7 @@ class _Run:
         if not self._scheduler:
             return results
         if (expected := self._request.expect_gpus) is not None:
-            outcome = choice.judge_count(self._discovery.devices(), expected)
+            outcome = judge_count(self._discovery.devices(), pci.cards(Tree(os.environ)), expected)
             count = jobs.to_result("setup.gpu-count", outcome, node=self._node)
             results.append(count)
         return results + self._scheduler.results(stopped)
@@ -131,7 +133,8 @@ class _Run:
         if not self._chosen:
             yield "No device was checked: no GPU was found."
         elif self._chosen[0].kind is DeviceKind.CPU and not (request.allow_cpu or request.devices):
-            yield "No GPU was found, so only the CPU was checked. --allow-cpu accepts that."
+            advice = "" if request.expect_gpus else " --allow-cpu accepts that."
+            yield f"No GPU was found, so only the CPU was checked.{advice}"
         tried = [r for r in results if r.judged or r.unfinished]  # the latter say why not
         ran = {name for result in tried for name in (result.device, result.peer)}
         tested = {device.physical_id for device in self._chosen if device.id in ran}

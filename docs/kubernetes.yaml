@@ -30,8 +30,12 @@ spec:
           resources:
             limits:
               nvidia.com/gpu: 8  # all that a node has, as in --expect-gpus
+          volumeMounts:
+            - {name: shm, mountPath: /dev/shm}
       containers:
         - name: done
           image: gpudiag
           command: [sleep, infinity]
+      volumes:  # a pod's own /dev/shm has 64 MiB, of which setup.shm warns
+        - {name: shm, emptyDir: {medium: Memory}}
       terminationGracePeriodSeconds: 1

@@ -49,15 +49,24 @@ def cuda_range(gpu: int) -> tuple[str | None, str | None]:
     return first, next(dropped, None)
 
 
-def runs_on(targets: Iterable[str], capability: str) -> bool:
+def runs_on(targets: Iterable[str], capability: str, cuda: str = "0") -> bool:
     """Machine code runs on later GPUs of its own major number, and PTX on all later GPUs.
 
     A target that ends in "a" is for exactly one GPU, and one in "f" for its own major number.
+    A Jetson's GPU shares machine code with no other. `cuda` is the version that built the code.
     """
-    gpu = architecture(capability)
+    gpu, integrated = architecture(capability), _table()["integrated"]
+    joined = integrated["joins_its_family"].get(str(gpu))
+    stands_alone = gpu in integrated["architectures"]
+    if joined and numbers(cuda) >= numbers(joined):
+        stands_alone = False
     for match in filter(None, (re.fullmatch(r"(sm|compute)_(\d+)([af]?)", t) for t in targets)):
         kind, built, suffix = match[1], int(match[2]), match[3]
-        same_major, portable = built // 10 == gpu // 10, kind == "compute" and not suffix
-        if built == gpu or (built < gpu and suffix != "a" and (same_major or portable)):
+        if built == gpu or {built, gpu} == set(integrated["renamed"]):
+            return True
+        family = built // 10 == gpu // 10
+        if kind == "sm" and (stands_alone or built in integrated["architectures"]):
+            family = False
+        if built < gpu and suffix != "a" and (family or (kind == "compute" and not suffix)):
             return True
     return False

@@ -68,7 +68,9 @@ def _findings(framework: Framework, survey: Survey) -> Iterator[Finding]:
     # Its own list knows better than its CUDA's version: PTX runs on GPUs that came later.
     yield from (finding for finding in misfits if finding.code != "arch-mismatch")
     for capability, name in {gpu.capability: gpu.name for gpu in nvidia}.items():
-        if capability and not compatibility.runs_on(framework.architectures, capability):
+        if capability and not compatibility.runs_on(
+            framework.architectures, capability, framework.cuda
+        ):
             target = f"sm_{compatibility.architecture(capability)}"
             message = (
                 f"{what} has no code for the {name} ({target}). "

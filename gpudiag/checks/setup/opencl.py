@@ -95,10 +95,14 @@ def judge(seen: Observed) -> Outcome:
     survey, findings = seen.survey, list(_findings(seen))
     listed = survey.listings.get(Backend.OPENCL)
     sees_gpu = listed and any(device.kind is DeviceKind.GPU for device in listed.devices)
+    # NVIDIA's containers have the OpenCL library and no ICD file. With a GPU to check, and nobody
+    # asking for OpenCL, that is worth a note at most.
+    unused = all(finding.code == "icd-missing" for finding in findings) and survey.gpus
+    matters = listed and (survey.needs(Backend.OPENCL) or not unused)  # not with --backend cuda
     if findings and survey.needs(Backend.OPENCL) and survey.gpu_required and not sees_gpu:
         outcome = failed(*findings)
     elif findings:
-        outcome = (warned if listed else noted)(*findings)  # --backend cuda ruled OpenCL out
+        outcome = (warned if matters else noted)(*findings)
     elif seen.registered:
         outcome = passed(f"{counted(len(seen.registered), 'driver')} registered, and in place")
     else:

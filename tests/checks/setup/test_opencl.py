@@ -49,6 +49,14 @@ def test_a_vendors_library_with_no_icd_file(vendors, machine, diagnose, args, st
     assert "/etc/OpenCL/vendors/nvidia.icd" in said
 
 
+def test_nvidias_container_needs_no_icd_file_to_pass_strictly(vendors, machine, gpudiag, stand_in):
+    library(vendors / "libnvidia-opencl.so.1", "x")
+    env = stand_in()
+    env["LD_LIBRARY_PATH"] = f"{env['LD_LIBRARY_PATH']}:{vendors}"
+    done = gpudiag.check("setup.opencl", "--strict", env=env)
+    assert (done.code, done.result("setup.opencl")["findings"][0]["code"]) == (0, "icd-missing")
+
+
 @pytest.mark.parametrize(
     ("args", "code", "status"), [((), 0, "warn"), (("--backend", "opencl"), 1, "fail")]
 )

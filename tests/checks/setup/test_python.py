@@ -163,6 +163,12 @@ def test_a_runtime_or_nvrtc_that_does_not_suit(
         ("sm_80", "8.6", True),
         ("sm_86", "8.0", False),
         ("sm_80", "9.0", False),
+        ("sm_80", "8.7", False),
+        ("sm_87", "8.7", True),
+        ("sm_87", "8.9", False),
+        ("sm_70", "7.2", False),
+        ("compute_80", "8.7", True),
+        ("sm_101", "11.0", True),
         ("compute_80", "12.0", True),
         ("compute_90a", "10.0", False),
         ("sm_100f", "10.3", True),
@@ -171,3 +177,8 @@ def test_a_runtime_or_nvrtc_that_does_not_suit(
 )
 def test_which_code_runs_where(target, capability, runs):
     assert compatibility.runs_on([target], capability) is runs
+
+
+def test_from_cuda_13_2_orin_runs_the_code_of_its_family():
+    runs = [compatibility.runs_on(["sm_80"], "8.7", cuda) for cuda in ("12.6", "13.0", "13.2")]
+    assert runs == [False, False, True]

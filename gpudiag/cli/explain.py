@@ -19,10 +19,12 @@ from gpudiag.explain.events import Events
 from gpudiag.explain.lookup import SUCCESS, look_up
 from gpudiag.explain.output import Explanation
 from gpudiag.explain.source import Unreadable
+from gpudiag.host import identity
 from gpudiag.knowledge import vocabulary
 from gpudiag.knowledge.advice import classes
 from gpudiag.model.wording import counted, did_you_mean
 from gpudiag.report.page import printable
+from gpudiag.report.redact import Redactor
 
 
 def _read(events: Events, name: str) -> None:
@@ -68,6 +70,23 @@ def _explain(words: Sequence[str]) -> Explanation:
     )
 
 
+def _redacted(explanation: Explanation) -> Explanation:
+    """People paste an explanation into bug reports, as they do a report."""
+    from gpudiag.cli.delivery import redacted
+
+    texts = [[d.file, d.quote] for d in explanation.diagnoses], list(explanation.notes)
+    redactor = Redactor(identity.private(os.environ), list(texts))
+    diagnoses = [
+        replace(d, file=d.file and redactor.text(d.file), quote=d.quote and redactor.text(d.quote))
+        for d in explanation.diagnoses
+    ]
+    notes, checked = list(map(redactor.text, explanation.notes)), explanation.checked
+    if checked:
+        report = redacted(checked[1])
+        checked = confirm(diagnoses[0], report), report
+    return replace(explanation, diagnoses=diagnoses, notes=notes, checked=checked)
+
+
 def _checked(
     explanation: Explanation, devices: tuple[str, ...], deadline: float | None, *, allow_cpu: bool
 ) -> tuple[Explanation, Signals | None]:
@@ -75,7 +94,6 @@ def _checked(
     from gpudiag.checks.level import Level
     from gpudiag.checks.selection import select
     from gpudiag.cli import running
-    from gpudiag.cli.delivery import redacted
     from gpudiag.engine.request import Request
 
     root = explanation.diagnoses[0]
@@ -90,7 +108,7 @@ def _checked(
         allow_cpu=allow_cpu,
     )
     report, stopped_by = running.execute(request)
-    return replace(explanation, checked=(confirm(root, report), redacted(report))), stopped_by
+    return replace(explanation, checked=(confirm(root, report), report)), stopped_by
 
 
 class _NegativeNumbers(click.Command):
@@ -111,6 +129,7 @@ class _NegativeNumbers(click.Command):
 @options.allow_cpu
 @options.deadline
 @options.text_or_json
+@options.no_redact
 @click.option("-v", "--verbose", is_flag=True, help="Explain every failure, not only the root.")
 def command(
     *,
@@ -120,6 +139,7 @@ def command(
     allow_cpu: bool,
     deadline: float | None,
     format_name: str,
+    no_redact: bool,
     verbose: bool,
 ) -> int:
     """Say what failed first in a log, what it means, whose fault it usually is, and what to do.
@@ -141,6 +161,8 @@ def command(
         if explanation.diagnoses[0].relation is not Relation.ROOT:
             raise click.UsageError("--check needs one error. Name its API, as in `cuda 100`.")
         explanation, stopped_by = _checked(explanation, devices, deadline, allow_cpu=allow_cpu)
+    if not no_redact:
+        explanation = _redacted(explanation)
     if format_name == "json":
         text = output.as_json(explanation)
     else:

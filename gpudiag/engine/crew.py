@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 from collections.abc import Awaitable
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +11,16 @@ from gpudiag.checks.bench import Bench
 from gpudiag.checks.declaration import Check, Step
 from gpudiag.engine.evaluate import at_risk, trouble
 from gpudiag.engine.protocol import Cause, Order, Raised
+from gpudiag.engine.rooms import MOST
 from gpudiag.engine.spawn import spawn
 from gpudiag.engine.supervisor import HURRIED_REAP_S, Attempt, Worker
+from gpudiag.host import limits
+from gpudiag.host.process import usable_cpus
+from gpudiag.host.tree import Tree
+from gpudiag.model.device import DeviceKind
 from gpudiag.model.result import Ending, How
+
+_THREADS_OF_A_WORKER = 10  # its driver's, and a compiler and a linker
 
 
 class Crew:
@@ -35,13 +43,24 @@ class Crew:
             worker = worker or Worker(spawn(bench.check), self._hang_timeout)
         except OSError as error:
             raised = Raised(Cause.BLOCKED, "", f"no process could be started: {error.strerror}")
-            return Attempt(Ending(How.RAISED), raised=raised), None
+            return self._with_limit(Attempt(Ending(How.RAISED), raised=raised), bench), None
         self._busy[worker] = bench
         order = Order(
             f"{step.probe.__module__}:{step.probe.__qualname__}", bench, str(self._own_cache or "")
         )
         patience = {step.risk: step.patience_s} if step.risk and step.patience_s else {}
-        return await worker.run(order, patience), worker
+        return self._with_limit(await worker.run(order, patience), bench), worker
+
+    def _with_limit(self, attempt: Attempt, bench: Bench) -> Attempt:
+        """Read the host's limits right after a failure, while they are as the driver met them."""
+        absent = attempt.raised and attempt.raised.cause is Cause.ABSENT
+        if attempt.ending.how is How.RETURNED or absent:
+            return attempt
+        threads = _THREADS_OF_A_WORKER
+        if not any(device.kind is DeviceKind.GPU for device in bench.devices):
+            threads += usable_cpus()  # a driver for the CPU starts a thread for each
+        limit = limits.too_tight(Tree(os.environ), self._scratch, MOST * threads)
+        return replace(attempt, limit=limit)
 
     async def dismiss(
         self, worker: Worker | None, attempt: Attempt, *, exit_matters: bool = False

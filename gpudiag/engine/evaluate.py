@@ -12,6 +12,7 @@ from gpudiag.checks.declaration import Check, Risked, Step
 from gpudiag.checks.outcome import ASK_THE_VENDOR, Outcome, blocked, failed, not_applicable
 from gpudiag.engine.protocol import Cause, Raised
 from gpudiag.engine.supervisor import Attempt
+from gpudiag.host.limits import Limit
 from gpudiag.knowledge import failures
 from gpudiag.model.codec import decode, encode
 from gpudiag.model.result import Blame, Ending, Finding, How, Metric, Status, fingerprint
@@ -82,7 +83,9 @@ def trouble(step: Step, attempt: Attempt) -> Outcome | None:
     ending, raised = attempt.ending, attempt.raised
     if ending.how is How.RETURNED:
         return None
-    if outcome := obstacle(attempt.output):
+    if attempt.limit and _may_come_from_a_limit(step, attempt):
+        return _limited(attempt.limit, ending)
+    if outcome := obstacle(attempt.last_words):
         return outcome
     if raised and raised.cause is not Cause.DRIVER:
         return _not_the_drivers_fault(raised)
@@ -93,6 +96,26 @@ def trouble(step: Step, attempt: Attempt) -> Outcome | None:
     if at_risk(step, attempt):
         return None
     return failed(_driver_error(raised, ending) if raised else _death(ending))
+
+
+def _may_come_from_a_limit(step: Step, attempt: Attempt) -> bool:
+    """No limit explains a fault of the hardware, or the fault that a step sets out to cause."""
+    ending, raised = attempt.ending, attempt.raised
+    if ending.how is How.UNKILLABLE:
+        return False
+    if raised and failures.for_error(raised.name).code == "hardware-error":
+        return False
+    gave_up = ending.how is How.EXITED or ending.detail in ("SIGABRT", "SIGXFSZ")
+    return gave_up or not at_risk(step, attempt)
+
+
+def _limited(limit: Limit, ending: Ending) -> Outcome:
+    message = (
+        f"The check could not run, because {limit.problem}. That says nothing about the device. "
+        f"Its worker ended with: {ending}."
+    )
+    finding = Finding("host-limit", Blame.SETUP, message, limit.action, limit.name)
+    return blocked(limit.problem, finding)
 
 
 def _not_the_drivers_fault(raised: Raised) -> Outcome:

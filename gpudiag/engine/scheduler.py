@@ -238,7 +238,9 @@ class Scheduler:
             for entry in self._devices:
                 if entry.physical_id == device.physical_id:
                     self._given_up[entry.id] = "a process is stuck on the device"
+        elif attempt.limit and attempt.ending.hung:
+            self._given_up[device.id] = attempt.limit.problem
         elif self._hangs[device.id] >= HANGS_TO_GIVE_UP:
             self._given_up[device.id] = "the device keeps hanging"
-        elif outcome := obstacle(attempt.output):
+        elif outcome := obstacle(attempt.last_words):
             self._given_up[device.id] = outcome.summary

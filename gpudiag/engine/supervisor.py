@@ -12,12 +12,14 @@ from typing import Any
 from gpudiag.engine.pipes import Messages, Transcript
 from gpudiag.engine.protocol import LEAVE, Answer, Crumb, Order, Raised, line
 from gpudiag.engine.spawn import Spawned
+from gpudiag.host.limits import Limit
 from gpudiag.host.process import spell_exit
 from gpudiag.model.result import Ending, How
 
 EXIT_GRACE_S = 2.0
 REAP_S = 5.0
 HURRIED_REAP_S = 0.4
+_LONGEST_TICK_S = 1.0  # the loop wakes every 50 ms, so after a longer gap it had been suspended
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,25 @@ class Attempt:
     value: Any = None  # as JSON
     raised: Raised | None = None
     output: str = ""
+    limit: Limit | None = None  # of the host, if one was too tight when the probe failed
+
+    @property
+    def last_words(self) -> str:
+        return f"{self.output}\n{self.raised.message if self.raised else ''}"
+
+
+class _Silence:
+    """How long a worker has said nothing, not counting time for which the run was suspended."""
+
+    def __init__(self) -> None:
+        self._seconds, self._read_at = 0.0, time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        now = time.monotonic()
+        self._seconds += min(now - self._read_at, _LONGEST_TICK_S)
+        self._read_at = now
+        return self._seconds
 
 
 class Worker:
@@ -37,7 +58,7 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         self._stirred = asyncio.Event()
         self._messages, self._transcript = Messages(), Transcript()
-        self._crumb, self._heard = Crumb("", ""), time.monotonic()
+        self._crumb, self._silence = Crumb("", ""), _Silence()
         self._answer: Answer | None = None
         self._unsent = b""
         self._process, self._orders = spawned.process, spawned.orders
@@ -92,8 +113,8 @@ class Worker:
 
     async def reap(self, seconds: float) -> bool:
         """False where the process will not die, as when it is stuck in the kernel's driver."""
-        limit = time.monotonic() + seconds
-        while self._process.poll() is None and time.monotonic() < limit:
+        waited = _Silence()
+        while self._process.poll() is None and waited.seconds < seconds:
             await asyncio.sleep(0.002)
         self._drain()
         for descriptor in list(self._readers):
@@ -103,7 +124,7 @@ class Worker:
 
     @property
     def interrupted(self) -> Ending:
-        silence = round(time.monotonic() - self._heard, 1)
+        silence = round(self._silence.seconds, 1)
         return replace(self._ending(How.INTERRUPTED, "interrupted"), silent_s=silence)
 
     @property
@@ -127,12 +148,12 @@ class Worker:
 
     async def _until(self, done: Callable[[], bool], silence: float | None = None) -> None:
         """Or until the worker exits, or leaves no breadcrumb for `silence` seconds, or hangs."""
-        self._heard = time.monotonic()
+        self._silence = _Silence()
         while True:
             self._send()
             exited = self._has_exited()
             self._drain()  # first, as this process may have been the one that was stopped
-            if done() or exited or time.monotonic() - self._heard > (silence or self._timeout):
+            if done() or exited or self._silence.seconds > (silence or self._timeout):
                 return
             self._stirred.clear()
             closing = len(self._readers) < 2
@@ -178,7 +199,7 @@ class Worker:
 
     def _on_messages(self, data: bytes) -> None:
         for message in self._messages.add(data):
-            self._heard = time.monotonic()
+            self._silence = _Silence()
             if isinstance(message, Crumb):
                 self._crumb = message
             else:

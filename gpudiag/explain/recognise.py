@@ -12,6 +12,7 @@ from gpudiag.explain.structure import Rule
 from gpudiag.knowledge import vocabulary, wordings
 from gpudiag.knowledge.advice import Advice, Role
 from gpudiag.knowledge.wordings import Numbering, Signature
+from gpudiag.report import excerpt
 
 # A message as common as "invalid argument" is a vendor's only if one of these is beside it.
 _CUDA = (
@@ -199,4 +200,6 @@ def quote(passage: Passage, match: Match) -> str:
     kept = [at for at, character in enumerate(text) if _squeezed([character])]
     start = kept[min(match.span.start, len(kept) - 1)] if kept else 0
     first = max(0, min(start - _QUOTE // 3, len(text) - _QUOTE))
-    return "..." * bool(first) + text[first : first + _QUOTE] + "..." * (first + _QUOTE < len(text))
+    rest = excerpt.tail(text, len(text) - first)
+    shown = excerpt.head(rest, _QUOTE)
+    return f"{'...' if first else ''}{shown.strip()}{'...' if shown != rest else ''}"

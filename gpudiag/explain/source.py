@@ -10,6 +10,8 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
+from gpudiag.report import colours
+
 BLOCK = 1 << 18
 SOFT_BREAK = b"\r"  # ends a line without counting as one, as a progress bar's return does
 _COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
@@ -29,10 +31,7 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# Colours and cursor moves, titles and links, and character sets.
-_ESCAPES = re.compile(
-    rb"\x1b(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\a\x1b\n]{0,500}(?:\a|\x1b\\)|[()][0-B])"
-)
+_ESCAPES = re.compile(colours.ESCAPES.encode())
 _MOST_COLOURS = 6
 
 

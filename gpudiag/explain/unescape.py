@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator
 
 from gpudiag.explain.sift import LONGEST
+from gpudiag.report import colours
 
-_SPELLED_COLOUR = re.compile(
-    rb"(?:\\u001[bB]|\\x1[bB]|\\033|#033|\^\[|\xe2\x90\x9b)\[[0-9;]{0,40}[mK]"
-)
+_SPELLED_COLOUR = re.compile(colours.SPELLED.encode())
 _ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|[nrt"'/\\])""")
 _ESCAPED = {"n": "\n", "r": "\n", "t": " "}
 _WINDOWS_PATH = re.compile(r"\b[A-Z]:\\(?!\\)")

@@ -13,6 +13,7 @@ from gpudiag.host.process import die_with_parent
 from gpudiag.report.read import MOST_BYTES
 
 _MOST_ERR = 16 << 10
+_GAP = b"\n[the middle is left out]\n"
 
 
 class Child:
@@ -22,12 +23,9 @@ class Child:
         self._process, self.out, self._err = process, bytearray(), bytearray()
         self._open, self._closed = 2, asyncio.Event()
         self.on_output: Callable[[], None] = lambda: None
-        for pipe, kept, most in (
-            (process.stdout, self.out, MOST_BYTES),
-            (process.stderr, self._err, _MOST_ERR),
-        ):
+        for pipe, keep in ((process.stdout, self._keep_out), (process.stderr, self._keep_err)):
             assert pipe
-            asyncio.get_running_loop().add_reader(pipe, self._read, pipe, kept, most)
+            asyncio.get_running_loop().add_reader(pipe, self._read, pipe, keep)
 
     @classmethod
     async def start(
@@ -46,10 +44,18 @@ class Child:
             )
         )
 
-    def _read(self, pipe: IO[bytes], kept: bytearray, most: int) -> None:
+    def _keep_out(self, data: bytes) -> None:
+        """One byte more than a report may have, so that its reader says that it is too large."""
+        self.out += data[: MOST_BYTES + 1 - len(self.out)]
+
+    def _keep_err(self, data: bytes) -> None:
+        self._err += data
+        if len(self._err) > _MOST_ERR + len(_GAP):
+            self._err[_MOST_ERR // 2 : -_MOST_ERR // 2] = _GAP
+
+    def _read(self, pipe: IO[bytes], keep: Callable[[bytes], None]) -> None:
         if data := os.read(pipe.fileno(), 1 << 20):
-            kept += data
-            del kept[most // 2 : -most // 2]
+            keep(data)
             self.on_output()
             return
         asyncio.get_running_loop().remove_reader(pipe)

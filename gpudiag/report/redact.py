@@ -3,13 +3,17 @@
 import functools
 import hashlib
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gpudiag.model.codec import decode, encode
 from gpudiag.model.report import Report
-from gpudiag.report.scrub import SECRET, is_secret_option, scrub
+from gpudiag.report import hosts, secrets
+from gpudiag.report.colours import strip_colours
+from gpudiag.report.pasting import USER, join_redacted
+from gpudiag.report.scrub import scrub
 
 # Names that tell nothing of anyone, and that replacing would only garble the report with.
 _COMMONPLACE = {
@@ -38,6 +42,7 @@ _HOMES = re.compile(
     r"(/home\d?/(?:(?:users|people|staff|[A-Z]+)/)?|/Users/|\\Users\\)"
     r"(\w[\w.@-]*(?:(?<=[a-z])(?: [A-Z]\w+)+(?=[/\\]))?)"
 )
+_IN_BACKTICKS = re.compile(r"`[^`\n]+`")
 _UUID = re.compile(r"(?i)\b(GPU-|MIG-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\b")
 _UUID_START = re.compile(r"(?i)\b(GPU-|MIG-|(?<![\w-]))([0-9a-f]{8}[0-9a-f-]{0,27})(?![\w-])")
 
@@ -50,6 +55,7 @@ class Private:
     homes: tuple[str, ...] = ()
     host: str = ""
     salt: str = ""  # keeps a guess at the host's name from being confirmed
+    other_hosts: tuple[str, ...] = ()  # of the same job
 
 
 def _digest(text: str) -> str:
@@ -63,33 +69,59 @@ def pseudonym(uuid: str) -> str:
 def redact(report: Report, private: Private) -> Report:
     if report.redacted:
         return report
-    hidden = [SECRET if is_secret_option(a) else b for a, b in _pairs(report.command)]
-    plain = encode(replace(report, command=tuple(hidden), redacted=True))
-    return decode(Report, _Redactor(report, private, str(plain)).walk(plain))
+    command = tuple(secrets.hide_in_command(report.command))
+    plain = encode(replace(report, command=command, redacted=True))
+    nodes = [node.id for node in report.nodes]
+    uuids = [device.uuid for device in report.devices if device.uuid]
+    return decode(Report, Redactor(private, plain, nodes, uuids).walk(plain))
 
 
-def _pairs(words: tuple[str, ...]) -> list[tuple[str, str]]:
-    return list(zip(("", *words), words, strict=False))
+def without_homes(text: str, private: Private) -> str:
+    return _HOMES.sub(rf"\1{USER}", _own_homes(private).sub("~", text))
+
+
+@functools.cache
+def _own_homes(private: Private) -> re.Pattern[str]:
+    homes = _any_of({home.rstrip("/") for home in private.homes} - {""})
+    return re.compile(rf"(?:(?<![\w.~-])|(?<=-[IL]))(?:{homes})(?![\w-]|\.\w)")
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping):
+        yield from (key for key in value if isinstance(key, str))
+        yield from (text for item in value.values() for text in _texts(item))
+    elif isinstance(value, list):
+        if all(isinstance(item, str) for item in value):
+            yield " ".join(value)  # a command line, in which one word can announce the next
+        else:
+            yield from (text for item in value for text in _texts(item))
+
+
+def _telling(names: set[str]) -> set[str]:
+    return {name for name in names if name[1:] and name.lower() not in _COMMONPLACE}
 
 
 def _any_of(names: set[str]) -> str:
     return "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
 
 
-class _Redactor:
-    def __init__(self, report: Report, private: Private, everything: str) -> None:
-        self._private = private
-        self._uuids = [device.uuid.lower() for device in report.devices if device.uuid]
-        nodes = {private.host, *(node.id for node in report.nodes)}
-        self._hosts = {name.partition(".")[0].lower(): self._node(name) for name in nodes}
-        homes = _any_of({home.rstrip("/") for home in private.homes} - {""})
-        self._home = re.compile(rf"(?<![\w.~-])(?:{homes})(?![\w-]|\.\w)")
-        others = (match[2] for match in _HOMES.finditer(self._home.sub("~", everything)))
-        hosts, users = (
-            _any_of({name for name in names if name[1:] and name.lower() not in _COMMONPLACE})
-            for names in (self._hosts, {*private.users, *others})
-        )
-        self._host = re.compile(rf"(?i)(?<![a-z0-9])({hosts})(?:\.[a-z][\w-]*)*(?![a-z0-9])")
+class Redactor:
+    """Learns the names of users and hosts from all of `document`, which is plain JSON values."""
+
+    def __init__(
+        self, private: Private, document: Any, nodes: Sequence[str] = (), uuids: Sequence[str] = ()
+    ) -> None:
+        self._private, self._uuids = private, [uuid.lower() for uuid in uuids]
+        everything = strip_colours("\n".join(set(_texts(document))))
+        self._hosts = {n.partition(".")[0].lower(): self._node(n) for n in {private.host, *nodes}}
+        others = {name.partition(".")[0] for name in private.other_hosts}
+        names = _telling({*self._hosts, *others, *hosts.named_in(everything)})
+        host = f"{_any_of(names)}|{hosts.siblings(names)}"
+        self._host = re.compile(rf"(?i)(?<![a-z0-9])({host})(?:\.[a-z][\w-]*)*(?![a-z0-9])")
+        owners = (match[2] for match in _HOMES.finditer(_own_homes(private).sub("~", everything)))
+        users = _any_of(_telling({*private.users, *owners}))
         self._user = re.compile(rf"(?i)(?<![a-z0-9])(?:{users})\d*(?![a-z0-9])")
         self._text = functools.cache(self._redact_text)
 
@@ -101,7 +133,7 @@ class _Redactor:
         if isinstance(value, Mapping):
             named = keys[-1:] == ("metrics",)  # by a plugin, perhaps after what it found
             return {
-                self._text(key, True) if named else key: self.walk(item, (*keys, key))
+                self.text(key) if named else key: self.walk(item, (*keys, key))
                 for key, item in value.items()
             }
         if isinstance(value, list):
@@ -115,15 +147,33 @@ class _Redactor:
                 return pseudonym(value)
             if keys[-1] in _VOCABULARY or keys == ("devices", "id"):
                 return value
+            if keys[-1] == "rerun":
+                return self._command(value)
+            if keys[-1] in ("action", "summary", "message") and "`" in value:
+                value = _IN_BACKTICKS.sub(lambda match: self._if_a_command(match[0]), value)
         return self._text(value, not _VERSIONS.intersection(keys))
 
+    def text(self, text: str) -> str:
+        return self._text(text, True)
+
+    def _command(self, line: str) -> str:
+        try:
+            words = shlex.split(line)
+        except ValueError:
+            return self.text(line)
+        redacted = [self.text(word) for word in secrets.hide_in_command(words)]
+        return line if redacted == words else join_redacted(redacted)
+
+    def _if_a_command(self, text: str) -> str:
+        return f"`{self._command(text[1:-1])}`" if " " in text else text
+
     def _redact_text(self, text: str, may_hold_addresses: bool) -> str:
-        text = _UUID.sub(lambda match: pseudonym(match[2]), text)
+        text = _UUID.sub(lambda match: pseudonym(match[2]), strip_colours(text))
         text = _UUID_START.sub(self._shortened_uuid, text)
-        text = scrub(text, may_hold_addresses=may_hold_addresses)
-        text = _HOMES.sub(r"\1<user>", self._home.sub("~", text))
+        text = scrub(secrets.hide(text), may_hold_addresses=may_hold_addresses)
+        text = without_homes(text, self._private)
         text = self._host.sub(lambda match: self._hosts.get(match[1].lower(), "<host>"), text)
-        return self._user.sub("<user>", text)
+        return self._user.sub(USER, text)
 
     def _shortened_uuid(self, match: re.Match[str]) -> str:
         whole = next((uuid for uuid in self._uuids if uuid.startswith(match[2].lower())), None)

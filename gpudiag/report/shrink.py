@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from gpudiag.model.report import Node, Report
 from gpudiag.report import summary
+from gpudiag.report.excerpt import tail
 
 
 def smaller_and_smaller(report: Report) -> Iterator[Report]:
     yield report
     said = report.omitted
-    results = tuple(replace(r, output=r.output[-300:], series={}) for r in report.results)
+    results = tuple(replace(r, output=tail(r.output, 300), series={}) for r in report.results)
     note = "Only the end of each worker's output is kept, and no series of samples."
     yield replace(report, results=results, omitted=(*said, note))
 

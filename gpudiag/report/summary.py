@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gpudiag.model.report import Report, Verdict
 from gpudiag.model.result import Blame, Result, SkipReason, fingerprint
 from gpudiag.model.wording import counted
+from gpudiag.report.pasting import join_redacted
 
 # A result in one word, worst first, and as it is counted.
 WORDS = {
@@ -202,9 +203,7 @@ def with_seed(command: Sequence[str], seed: int) -> list[str]:
 
 def rerun(report: Report) -> str:
     words = with_seed(report.command, report.seed)
-    return " ".join(
-        "~/" + shlex.quote(w[2:]) if w.startswith("~/") else shlex.quote(w) for w in words
-    )
+    return join_redacted(words) if report.redacted else shlex.join(words)
 
 
 def flatten(facts: Mapping[str, object], prefix: str = "") -> dict[str, str]:

@@ -18,3 +18,10 @@ def test_a_transcript_keeps_both_ends_and_drops_the_bindings_chatter():
         transcript.add(part)
     first, *_, left_out, _, last = str(transcript).splitlines()
     assert (first, left_out, last) == ("first", "[92,011 bytes left out]", "last")
+
+
+def test_an_answer_that_is_too_long_is_an_error_and_is_never_spliced():
+    data = line(Answer("x" * 200, None)) + line(Answer("short", None))
+    too_long, short = Messages(longest=100).add(data)
+    assert (too_long.value, short.value) == (None, "short")
+    assert "larger than the limit of 100 B" in too_long.raised.message

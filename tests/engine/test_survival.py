@@ -164,3 +164,15 @@ def test_a_worker_that_cannot_be_reaped(gpudiag, hung):
     os.waitpid(worker, 0)
     assert (done.code, done.result("launch.limits")["ending"]["how"]) == (1, "unkillable")
     assert done.result(QUICK)["summary"] == "a process is stuck on the device"
+
+
+def test_a_run_that_is_suspended_and_resumed_has_not_stalled(gpudiag, hung):
+    run, worker, child = hung("clBuildProgram pause", QUICK, *HANG)
+    os.kill(child, signal.SIGKILL)
+    for pid in (run.pid, worker):
+        os.kill(pid, signal.SIGSTOP)
+    time.sleep(7)
+    os.kill(run.pid, signal.SIGCONT)
+    time.sleep(0.5)  # the supervisor wakes first, and has heard nothing for longer than its limit
+    os.kill(worker, signal.SIGCONT)
+    assert gpudiag.finish(run).result(QUICK)["status"] == "pass"

@@ -1,9 +1,13 @@
 import getpass
 import json
 import platform
+import shlex
+import subprocess
 
 import pytest
 
+from gpudiag.host import identity
+from gpudiag.report import summary
 from gpudiag.report.formats import FORMATS, Look, render
 from gpudiag.report.redact import Private, pseudonym, redact
 from tests.rigs.reports import report, result, uuid
@@ -31,6 +35,11 @@ def redacted(text):
         ("/data/Alice/x /scratch/alice01", "/data/<user>/x /scratch/<user>"),
         ("WANDB_KEY=a DB_PASS=b", "WANDB_KEY=<secret> DB_PASS=<secret>"),
         ("ip-10-0-3-17.ec2.internal libfabric: 10.0.3.19", "<address> libfabric: <address>"),
+        ("from \x1b[32m10.21.33.44\x1b[0m, -I/data/people/alice/x", "from <address>, -I~/x"),
+        ("rack12 and rack[1-4,9] but racket", "<host> and <host> but racket"),
+        ("kiwi:81:95 [0] NCCL INFO to kiwi.lab.org", "<host>:81:95 [0] NCCL INFO to <host>"),
+        ("  host      : lemon\n--master_addr=plum", "  host      : <host>\n--master_addr=<host>"),
+        ("srun: error: dgx-a03: task 1; dgx-a04", "srun: error: <host>: task 1; <host>"),
         ("/mnt/nfs-10.1.2.3/y", "/mnt/nfs-<address>/y"),
         ("Serial Number : 1652222014738", "Serial Number : <serial>"),
         (f"clone https://x:{TOKEN}@example.org/r", "clone https://<secret>@example.org/r"),
@@ -111,3 +120,40 @@ def test_through_the_command_line(gpudiag, stand_in):
         "launch.atomics", "--device", hidden["devices"][0]["uuid"], env=env
     )
     assert by_pseudonym.result("launch.atomics")["device"] == "cuda:0"
+
+
+def test_what_is_printed_for_pasting_still_runs():
+    words = (
+        "gpudiag",
+        "kernel",
+        "/scratch/alice/k 1.cl",
+        "/data/people/alice/a b",
+        "-I/x:/data/people/alice",
+    )
+    line = shlex.join(words)
+    made = redact(
+        report(result("fail", message=f"Run `{line}`.", rerun=line), command=words), ALICE
+    )
+    (found,) = made.results
+    for shown in (found.rerun, summary.rerun(made), found.summary.split("`")[1]):
+        script = f"printf '%s\\n' {shown}"
+        said = subprocess.check_output(
+            ["sh", "-c", script], env={"USER": "u", "HOME": "/h"}, text=True
+        )
+        assert said.splitlines()[-3:] == ["/scratch/u/k 1.cl", "/h/a b", "-I/x:/h"]
+
+
+def test_the_other_nodes_of_a_job_are_hidden():
+    private = identity.private({"SLURM_JOB_NODELIST": "tux[007-009],emu", "MASTER_ADDR": "yak.org"})
+    made = redact(report(result("fail", message="tux008 lost emu and yak")), private)
+    assert made.results[0].summary == "<host> lost <host> and <host>"
+
+
+def test_explain_is_redacted_too(gpudiag):
+    (log := gpudiag.home / "job.log").write_text("CUDA error: out of memory with hf_token=Zq7\n")
+    hidden, open_ = (
+        json.loads(gpudiag("explain", log, "--format", "json", *flag).out)["diagnoses"][0]
+        for flag in ((), ("--no-redact",))
+    )
+    assert (hidden["file"], hidden["quote"][-9:]) == ("~/job.log", "=<secret>")
+    assert (open_["file"], open_["quote"][-4:]) == (str(log), "=Zq7")

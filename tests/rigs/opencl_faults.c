@@ -17,17 +17,22 @@ typedef void (*callback)(word, word, word);
 
 static void crash(void) { *(volatile int *)8 = 0; }
 
-static void hang(void)
+static void announce(void)
 {
-    signal(SIGTERM, SIG_IGN);
     FILE *pids = getenv("HUNG_PIDS") ? fopen(getenv("HUNG_PIDS"), "a") : NULL;
     if (pids) {
         pid_t child = fork();  // as a compiler or linker would be left running
-        if (child) {
-            fprintf(pids, "%d %d\n", getpid(), child);
-            fclose(pids);
-        }
+        while (!child)
+            pause();
+        fprintf(pids, "%d %d\n", getpid(), child);
+        fclose(pids);
     }
+}
+
+static void hang(void)
+{
+    signal(SIGTERM, SIG_IGN);
+    announce();
     for (;;)
         pause();
 }
@@ -56,6 +61,7 @@ static word act(const char *name, int *calls, word *a)
         if (IS("exit")) _exit(0);
         if (IS("killed")) raise(SIGKILL);
         if (IS("hang")) hang();
+        if (IS("pause") && *calls == from) { announce(); sleep(1); }
         if (IS("crash-at-exit")) atexit(crash);
         if (IS("hang-at-exit")) atexit(hang);
         if (IS("flood") && *calls == from) flood(300);

@@ -16,15 +16,13 @@ def overwrite(data, at=0.5):
     return data[:middle] + b"\xff" * 16 + data[middle + 16 :]
 
 
+# PoCL 3.0 aborts on damaged bitcode, and 3.1 returns an error.
+UNLOADABLE = r"kills the process that loads it \(SIGABRT\)|cannot be loaded \(CL_BUILD"
 DAMAGE = {
     "cut bitcode": ("program.bc", lambda data: data[: len(data) // 2], "is cut off"),
     "empty bitcode": ("program.bc", lambda data: b"", "is empty"),
-    "overwritten bitcode": ("program.bc", overwrite, "kills the process that loads it (SIGABRT)"),
-    "overwritten start": (
-        "program.bc",
-        lambda data: data[:14] + b"\xff" * 6 + data[20:],
-        "SIGABRT",
-    ),
+    "overwritten bitcode": ("program.bc", overwrite, UNLOADABLE),
+    "overwritten start": ("program.bc", lambda d: d[:14] + b"\xff" * 6 + d[20:], UNLOADABLE),
     "zeroed library": ("*.so", lambda data: data[:4096].ljust(len(data), b"\0"), "ends in zeros"),
     "cut library": ("*.so", lambda data: data[: len(data) // 4], "is cut off"),
     "empty library": ("*.so", lambda data: b"", "is empty"),
@@ -75,7 +73,7 @@ def test_damage_that_breaks_the_program_is_named_and_quarantined(gpudiag, cache,
     code, result = scan(gpudiag)
     (finding,) = result["findings"]
     assert (code, finding["code"], finding["path"]) == (1, "cache-damaged", str(path))
-    assert says in finding["message"]
+    assert re.search(says, finding["message"])
     assert contents(cache) == before
 
     code, result = scan(gpudiag, "--quarantine")
@@ -121,3 +119,25 @@ def test_what_heals_itself_only_warns(gpudiag):
     (folder / f"{'a' * 40}.cubin").write_bytes(b"junk")
     code, result = scan(gpudiag)
     assert (code, result["status"], result["findings"][0]["code"]) == (0, "warn", "cache-heals")
+
+
+def test_thousands_of_findings_are_all_reported_and_all_moved(gpudiag, cache):
+    """The worker's answer is over 8 MiB, and the one fatal entry is in it."""
+    folder = gpudiag.home / ("deep/" * 150) / "kernel_cache"
+    folder.mkdir(parents=True)
+    for number in range(4500):
+        (folder / f"{number:040x}.cubin").write_bytes(b"junk")
+    next(cache.rglob("program.bc")).write_bytes(b"")
+    code, result = scan(gpudiag, folder, cache)
+    assert (code, len(result["findings"])) == (1, 4501)
+    code, result = scan(gpudiag, folder, cache, "--quarantine")
+    assert (code, result["summary"].partition(": ")[2]) == (0, "4,501 quarantined")
+    assert not list(folder.iterdir())
+
+
+def test_a_named_folder_without_a_cache_does_not_pass(gpudiag, cache):
+    (empty := gpudiag.folder / "empty").mkdir()
+    for folders in ([empty], [cache, empty]):
+        code, result = scan(gpudiag, *folders)
+        assert (code, result["skip_reason"]) == (3, "blocked")
+        assert f"no kernel cache is under {empty}" in result["summary"]

@@ -127,11 +127,11 @@ def test_wrong_permissions(root, monkeypatch):
 
 
 def test_quarantine_overwrites_nothing(root):
-    for junk in (b"first", b"second"):
+    for junk in (b"f1", b"f2"):
         (root / CUPY).write_bytes(junk)
         list(quarantine(scanned(root).damage))
     kept = root.with_name("root.gpudiag-quarantine") / "cupy"
-    assert {path.read_bytes() for path in kept.iterdir()} == {b"first", b"second"}
+    assert {path.read_bytes() for path in kept.iterdir()} == {b"f1", b"f2"}
 
 
 @given(share=st.floats(0, 0.999))
@@ -146,3 +146,33 @@ def test_junk_is_never_taken_for_both_formats(tmp_path_factory, start, rest):
     path = tmp_path_factory.getbasetemp() / "junk"
     path.write_bytes(start + rest)
     assert formats.elf_problem(path) or formats.bitcode_problem(path)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["my_project_with_32_characters_xx/cuda_utils.py", "my_project_with_32_characters_xx/k.so"],
+        [f"{'ab' * 16}/cuda_utils.py", f"{'ab' * 16}/settings.json"],
+        [f"{'ab' * 16}/cuda_utils.so", f"{'ab' * 16}/notes.txt"],
+        [f"{'ab' * 16}/__grp__k.json", f"{'ab' * 16}/src/main.c"],
+        [f"builds/{'ab' * 20}.cubin"],
+        ["pyopencl-compiler-cache-notes/drafts/info"],
+    ],
+)
+def test_files_that_only_resemble_an_entry_are_left_alone(tmp_path, files):
+    for name in files:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("my own text")
+    found = scanned(tmp_path)
+    assert (found.entries, found.damage) == ({}, [])
+
+
+@pytest.mark.parametrize(
+    ("missing", "heals"),
+    [("k.ttir", []), ("k.llir", []), ("k.ptx", []), ("k.json", [True]), ("k.cubin", [False])],
+)
+def test_triton_needs_only_the_binary_and_the_metadata(root, missing, heals):
+    listed = dict.fromkeys(["k.cubin", "k.json", missing], "")
+    (root / TRITON / "__grp__k.json").write_text(json.dumps({"child_paths": listed}))
+    (root / TRITON / missing).unlink(missing_ok=True)
+    assert [damage.heals for damage in scanned(root).damage] == heals

@@ -4,6 +4,7 @@ Such damage usually kills the process. So progress is kept in a journal, from wh
 worker goes on. It tries the same file first, and only a second death counts against the file.
 """
 
+import contextlib
 import json
 import os
 import time
@@ -25,25 +26,34 @@ SOUND, FOREIGN = "sound", "foreign"
 _POCL = "Portable Computing Language"
 
 
-def _pocl_device() -> Device | None:
-    """With no other driver loaded, which might crash. The embedded PoCL is the last one listed."""
-    for icd in icds.registered(os.environ):
-        if "pocl" in os.path.basename(icd.library):
-            icds.load_only(icd.library)
+def _pocl_devices(bench: Bench) -> list[Device]:
+    """One of each PoCL that is installed. No other driver is loaded, since it might crash."""
+    names = (icd.library for icd in icds.registered(os.environ))
+    libraries = [name for name in dict.fromkeys(names) if "pocl" in os.path.basename(name)]
+    if len(libraries) == 1:
+        icds.load_only(libraries[0])
+    elif libraries:
+        (vendors := bench.folder / "vendors").mkdir(exist_ok=True)
+        for number, library in enumerate(libraries):
+            (vendors / f"{number}.icd").write_text(f"{library}\n")
+        icds.load_only(str(vendors))
     try:
         devices = list_devices(Backend.OPENCL).devices
     except (Absent, Blocked):
-        return None
-    return next((d for d in devices if d.platform == _POCL and d.kind is DeviceKind.CPU), None)
+        return []
+    ours = (d for d in devices if d.platform == _POCL and d.kind is DeviceKind.CPU)
+    return list({device.platform_index: device for device in ours}.values())
 
 
 def _control(bench: Bench, device: Device) -> bytes:
-    """Bitcode that this PoCL wrote itself, which shows what it is able to read."""
-    kept = bench.folder / "control.bc"
+    """Bitcode that this PoCL wrote itself, which shows what it can read. Empty if it wrote none."""
+    kept = bench.folder / f"control-{device.platform_index}.bc"
     if not kept.exists():
-        open_context(device, fresh=True).build(read("poke.cl"))
-        written = next(bench.caches.rglob(pocl.PROGRAM), None)
-        kept.write_bytes(written.read_bytes() if written else b"")
+        before = set(bench.caches.rglob(pocl.PROGRAM))
+        with contextlib.suppress(DriverError):  # as from a PoCL that is too old for the processor
+            open_context(device, fresh=True).build(read("poke.cl"))
+        written = set(bench.caches.rglob(pocl.PROGRAM)) - before
+        kept.write_bytes(written.pop().read_bytes() if written else b"")
     return kept.read_bytes()
 
 
@@ -77,8 +87,7 @@ def verdicts(bench: Bench, entries: Sequence[str], end: float) -> dict[str, str]
         note(suspect, f"kills the process that loads it ({bench.died.detail})")
     waiting = [entry for entry in entries if entry not in decided]
     if waiting and (time.time() < end or suspect in waiting):
-        device = _pocl_device()
-        control = _control(bench, device) if device else b""
+        controls = {device: _control(bench, device) for device in _pocl_devices(bench)}
         limit_growth(2 << 30)  # a damaged length can make LLVM ask for all memory
         for entry in waiting:
             if time.time() > end and entry != suspect:
@@ -88,7 +97,8 @@ def verdicts(bench: Bench, entries: Sequence[str], end: float) -> dict[str, str]
             except OSError:
                 note(entry, FOREIGN)
                 continue
-            if not (device and control and pocl.same_compiler(bitcode, control)):
+            able = (d for d, own in controls.items() if own and pocl.same_compiler(bitcode, own))
+            if not (device := next(able, None)):
                 note(entry, FOREIGN)
                 continue
             note(entry, None)

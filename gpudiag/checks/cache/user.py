@@ -43,6 +43,7 @@ class Observed:
     hindrances: tuple[Hindrance, ...]
     out_of_time: bool
     untried: int = 0  # PoCL programs that no PoCL at hand can load
+    without_cache: tuple[str, ...] = ()  # of the folders that the user named
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,16 @@ def _read(bench: Bench) -> _Progress:
     found = scan.scan(roots, math.inf if in_full else READING_S, lambda: trail.at("reading caches"))
     hindrances = tuple(dict.fromkeys(found.hindrances))
     seen = Observed(in_full, found.entries, tuple(found.damage), hindrances, found.out_of_time)
+    empty = tuple(folder for folder in folders if Path(folder) not in found.roots_with_entries)
+    seen = replace(seen, without_cache=empty)
     root_of = {str(entry): str(root) for root, entry in found.bitcode}
     return _Progress(seen, root_of, None if in_full else time.time() + LOADING_S)
+
+
+def _move_aside(damage: tuple[Damage, ...]) -> Iterator[Damage]:
+    for moved in quarantine(damage):
+        trail.at("moving damaged entries aside")  # or a slow disk would count as a stall
+        yield moved
 
 
 def probe(bench: Bench) -> Observed:
@@ -77,7 +86,7 @@ def probe(bench: Bench) -> Observed:
     )
     return replace(
         progress.seen,
-        damage=tuple(quarantine(damage)) if bench.options.quarantine else damage,
+        damage=tuple(_move_aside(damage)) if bench.options.quarantine else damage,
         out_of_time=progress.seen.out_of_time or len(verdicts) < len(progress.root_of),
         untried=Counter(verdicts.values())[trial_load.FOREIGN],
     )
@@ -120,6 +129,10 @@ def judge(attempt: Risked[Observed]) -> Outcome:
     if seen.untried:
         programs = counted(seen.untried, "PoCL program")
         gaps += f"; {programs} not tried, which needs the PoCL that wrote them"
+    if seen.without_cache:
+        gaps += f"; no kernel cache is under {', '.join(seen.without_cache)}"
+    # A scan that was asked for in full must not pass what it could not look at.
+    incomplete = bool(seen.without_cache or (seen.untried and seen.in_full))
 
     kinds: Counter[str] = Counter()
     findings = []
@@ -128,12 +141,17 @@ def judge(attempt: Risked[Observed]) -> Outcome:
         if seen.in_full or kinds[finding.code] <= LISTED:
             findings.append(finding)
     if findings:
-        outcome = (failed if kinds["cache-damaged"] else warned)(*findings, **metrics)
         tally = ", ".join(f"{n:,} {code.removeprefix('cache-')}" for code, n in kinds.items())
-        return replace(outcome, summary=f"{read}: {tally.replace('heals', 'self-healing')}{gaps}")
+        summary = f"{read}: {tally.replace('heals', 'self-healing')}{gaps}"
+        if kinds["cache-damaged"]:
+            return replace(failed(*findings, **metrics), summary=summary)
+        outcome = blocked(summary, *findings) if incomplete else warned(*findings)
+        return replace(outcome, summary=summary, metrics=metrics)
+    if not total and seen.without_cache:
+        return replace(blocked(gaps.removeprefix("; ")), metrics=metrics)
     if not total and not seen.out_of_time:
         return not_applicable("no kernel cache was found")
-    if seen.untried and seen.in_full:
+    if incomplete:
         return replace(blocked(f"no damage in the form of {read}{gaps}"), metrics=metrics)
     return passed(f"no damage in {read}{gaps}", **metrics)
 

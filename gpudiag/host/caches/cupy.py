@@ -8,6 +8,7 @@ from pathlib import Path
 from gpudiag.host.caches.layout import Flaw, Layout, at_home
 
 _NAME = re.compile(r"([0-9a-f]{40}|[0-9a-f]{32})(_2)?\.(cubin|ltoir|hsaco)")
+_SHORTEST_CHECKSUM = 32
 
 
 def _places(environ: Mapping[str, str]) -> Iterator[Path]:
@@ -21,7 +22,12 @@ def _is_entry(path: Path) -> bool:
     if not (_NAME.fullmatch(path.name) and path.is_file()):
         return False
     with path.open("rb") as file:
-        return file.read(4) != b"\x7fELF"  # some other program's cubin, named by its hash
+        start = file.read(_SHORTEST_CHECKSUM)
+    # Other programs name files by their hashes too. CuPy's begin with a checksum, or with the
+    # zeros of a lost write; only in its own folder is anything but a plain cubin taken for one.
+    if path.parent.name == "kernel_cache":
+        return not start.startswith(b"\x7fELF")
+    return bool(re.fullmatch(rb"[0-9a-f\0]*", start))
 
 
 def _inspect(entry: Path) -> Iterator[Flaw]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickletools
+import re
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from gpudiag.host.caches.formats import BITCODE_MAGIC, bitcode_problem, elf_prob
 from gpudiag.host.caches.layout import Flaw, Layout, in_cache_home
 
 _FOLDER = "pyopencl-compiler-cache-"
+_KEY = re.compile("[0-9a-f]{32,64}")
 _STALE_LOCK_S = 600
 _LARGEST_INFO = 16 << 20
 
@@ -19,7 +21,11 @@ def _places(environ: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _is_entry(path: Path) -> bool:
-    return path.parent.name.startswith(_FOLDER) and (path.name == "lock" or path.is_dir())
+    if not path.parent.name.startswith(_FOLDER):
+        return False
+    if path.name == "lock":
+        return path.is_file()
+    return bool(_KEY.fullmatch(path.name)) and path.is_dir()
 
 
 def _is_whole_pickle(data: bytes) -> bool:

@@ -48,6 +48,7 @@ class Scan:
     hindrances: list[Hindrance] = field(default_factory=list)
     bitcode: list[tuple[Path, Path]] = field(default_factory=list)  # root, entry: whole by its form
     out_of_time: bool = False
+    roots_with_entries: set[Path] = field(default_factory=set)  # as they were given
 
 
 def usual_places(environ: Mapping[str, str]) -> list[Path]:
@@ -57,7 +58,8 @@ def usual_places(environ: Mapping[str, str]) -> list[Path]:
 def scan(roots: Sequence[Path], budget_s: float, alive: Callable[[], None]) -> Scan:
     """Each root gets an even share of the time that is left. `alive` is called at every step."""
     found, seen = Scan(), set[Path]()
-    present = [root for root in dict.fromkeys(map(_whole_entry, roots)) if _may_exist(root)]
+    resolved = {given: _whole_entry(given) for given in roots}
+    present, with_entries = list(filter(_may_exist, dict.fromkeys(resolved.values()))), set()
     end = time.monotonic() + budget_s
     suspects = []
     for done, root in enumerate(present):
@@ -68,6 +70,8 @@ def scan(roots: Sequence[Path], budget_s: float, alive: Callable[[], None]) -> S
             if time.monotonic() > limit:
                 found.out_of_time = True
                 break
+            if layout:
+                with_entries.add(root)
             if layout and path not in seen:
                 seen.add(path)
                 found.entries[layout.name] = found.entries.get(layout.name, 0) + 1
@@ -75,6 +79,7 @@ def scan(roots: Sequence[Path], budget_s: float, alive: Callable[[], None]) -> S
                     suspects.append((layout, root, path))
                 elif layout is pocl.LAYOUT and os.path.isfile(path / pocl.PROGRAM):
                     found.bitcode.append((root, path))
+    found.roots_with_entries = {given for given in roots if resolved[given] in with_entries}
     if suspects:  # look again: a program may have been in the middle of writing them
         time.sleep(_SETTLE_S)
     for layout, root, path in suspects:

@@ -6,7 +6,7 @@ from gpudiag.checks.compute import stress, units
 from gpudiag.checks.context import cycles, exit, leak, mix, primary, teardown, threads
 from gpudiag.checks.declaration import Check
 from gpudiag.checks.health import ecc, links, repairs, throttling, xid
-from gpudiag.checks.launch import atomics, grid, limits, shared, shared_excess
+from gpudiag.checks.launch import atomics, grid, limits, loops, shared, shared_excess
 from gpudiag.checks.link import device, host, peer
 from gpudiag.checks.memory import patterns
 from gpudiag.checks.memory import shared as shared_memory
@@ -39,6 +39,7 @@ CATALOGUE: tuple[Check, ...] = (
     shared.CHECK,
     shared_excess.CHECK,
     atomics.CHECK,
+    loops.CHECK,
     cycles.CHECK,
     leak.CHECK,
     primary.CHECK,

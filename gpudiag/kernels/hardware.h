@@ -1,5 +1,7 @@
 // What the kernels that test the hardware share. It compiles as OpenCL C and as CUDA.
-#define LANES 256  // threads in a block
+#ifndef LANES
+#define LANES 256  // threads in a block; a lower power of two where the device allows fewer
+#endif
 
 #ifdef __CUDACC__
 #define FUNCTION static __device__ __forceinline__

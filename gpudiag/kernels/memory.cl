@@ -148,9 +148,9 @@ __kernel void march_shared(UNIT_PARAMETERS, __global uint *log, __local uint *ti
 #endif
 {
     ARRIVE;
-    const uint seed = inputs[0];
+    const uint seed = inputs[0], first = inputs[1];
     uint wrong = 0;
-    for (uint round = 0; round < rounds; round++) {
+    for (uint round = first; round < first + rounds; round++) {
         for (uint i = LANE; i < laps; i += LANES)
             tile[i] = shared_pattern(round, i, seed);
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -14,6 +14,7 @@ from gpudiag.checks.compute.phase import Phase
 from gpudiag.checks.compute.tally import MOVED, NOT_RUN, Tally, judge_tally
 from gpudiag.checks.memory.errors import Errors
 from gpudiag.checks.workloads import answers, products
+from gpudiag.checks.workloads.blocks import BlockKernel
 from gpudiag.checks.workloads.grid import Grid
 
 WORD = 0xFFFFFFFF
@@ -28,7 +29,7 @@ def tally(sms, wrong_blocks, expected=None):
     context = SimpleNamespace(
         stream=stream, hardware=SimpleNamespace(units=3), on_cpu=False, alloc=int
     )
-    return Grid(context, None, 2).tally(expected)
+    return Grid(context, BlockKernel(None, 256), 2).tally(expected)
 
 
 def test_sm_numbers_may_have_gaps():

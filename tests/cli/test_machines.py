@@ -1,6 +1,10 @@
 """Machines on which something is missing."""
 
+import resource
+
 import pytest
+
+from tests.rigs.faults import one_wrong_answer
 
 QUICK = "launch.atomics"
 NO_ICD = {"OCL_ICD_VENDORS": "/nowhere/none.icd"}
@@ -65,3 +69,26 @@ def test_two_devices_are_both_checked(gpudiag):
 def test_fewer_gpus_than_expected(gpudiag):
     done = gpudiag.check(QUICK, "--expect-gpus", 1)
     assert (done.code, done.result("setup.gpu-count")["metrics"]) == (1, {"gpus": 0})
+
+
+@pytest.mark.parametrize(
+    ("limit", "most", "says"),
+    [(resource.RLIMIT_FSIZE, 4096, "`ulimit -f`"), (resource.RLIMIT_AS, 300 << 20, "`ulimit -v`")],
+)
+def test_a_limit_of_the_host_blocks_and_is_named(gpudiag, limit, most, says):
+    done = gpudiag.check(QUICK, preexec_fn=lambda: resource.setrlimit(limit, (most, most)))
+    findings = [finding for result in done.report["results"] for finding in result["findings"]]
+    assert (done.code, findings[0]["code"]) == (3, "host-limit")
+    assert says in findings[0]["message"]
+
+
+def test_a_device_with_small_work_groups_has_its_memory_and_arithmetic_tested(gpudiag):
+    small, checks = {"POCL_MAX_WORK_GROUP_SIZE": 48}, ("memory.patterns", "compute.integer")
+    done = gpudiag.check(*checks, "--max-memory", "8M", env=small)
+    assert [done.result(check)["status"] for check in checks] == ["pass", "pass"]
+    one_wrong_answer("compute.integer").assert_found(gpudiag, None, env=small)
+
+
+def test_a_clfinish_that_does_not_wait_is_not_blamed_on_the_hardware(gpudiag, planted):
+    done = gpudiag.check("link.host", "--max-memory", "8M", env=planted("clFinish skip"))
+    assert done.result("link.host")["status"] == "pass"

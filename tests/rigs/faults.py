@@ -19,10 +19,10 @@ class Fault:
     def __str__(self):
         return f"{self.check}-{self.code}"
 
-    def assert_found(self, gpudiag, planted, *args):
+    def assert_found(self, gpudiag, planted, *args, env=None):
         if self.edit:
             gpudiag.damage(*self.edit)
-        environ = planted(self.call) if self.call else {}
+        environ = planted(self.call) if self.call else env
         brief = "--max-memory", "8M", "--duration", 1
         done = gpudiag.check(self.check, "--provoke", *brief, *args, env=environ)
         result = done.result(self.check)
@@ -125,6 +125,12 @@ IN_ANY_BACKEND = [
         "the counter reads",
         edit=(LAUNCH, "(counter, 1u)", "(counter, (uint)(get_global_id(0) != 77))"),
     ),
+    Fault(
+        "launch.loops",
+        "loop-cut-short",
+        "after 65,535",
+        edit=(CHAIN, "i < steps", "i < steps && i < 65535"),
+    ),
     Fault("context.cycles", "wrong-result", "in cycle 1", edit=WRONG_CHAIN),
     Fault("context.threads", "wrong-result", "on thread 1", edit=WRONG_CHAIN),
     Fault(
@@ -185,6 +191,7 @@ IN_OPENCL = [
     Fault("context.teardown", "crash", "with work in flight", "clReleaseMemObject crash"),
     Fault("context.exit", "crash", "the driver's exit handlers", "clCreateContext crash-at-exit"),
     Fault("stream.agree", "waits-disagree", "synchronizing the event", "clWaitForEvents skip"),
+    Fault("stream.agree", "waits-disagree", "synchronizing the stream", "clFinish skip"),
     Fault("stream.wait", "done-too-early", "before the work ended", "clGetEventInfo complete"),
     Fault(
         "stream.order",

@@ -55,6 +55,8 @@ class CudaStream:
     def synchronize(self) -> None:
         api.call("cuStreamSynchronize", self.handle)
 
+    finish = synchronize
+
     def record(self) -> CudaEvent:
         event = CudaEvent()
         api.call("cuEventRecord", event.handle, self.handle)

@@ -1,6 +1,5 @@
 """Calls into OpenCL: a breadcrumb before each, and a typed error after."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,8 +24,6 @@ def calling(function: str) -> Iterator[None]:
         yield
     except cl.Error as error:
         log = str(error)[-2000:] if function == "clBuildProgram" else ""
-        if log:  # a worker's output is searched for the reasons why no kernel can be built
-            print(log, file=sys.stderr)
         raise failure(function, error.code, log) from error
 
 

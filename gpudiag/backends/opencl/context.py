@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from gpudiag import kernels
 from gpudiag.backends import nvml
-from gpudiag.backends.errors import DriverError
+from gpudiag.backends.errors import Blocked, DriverError
 from gpudiag.backends.opencl import api, memory
 from gpudiag.backends.opencl.module import OpenclModule
 from gpudiag.backends.opencl.stream import OpenclStream
@@ -88,7 +88,14 @@ class OpenclContext:
         return self.build(kernels.read(name))
 
     def build(self, source: kernels.Source, *options: str) -> OpenclModule:
-        return self._module(source.text, *options)
+        try:
+            return self._module(source.text, *options)
+        except DriverError as error:
+            language = self._device.opencl_c_version.strip()
+            if language.startswith(("OpenCL C 1.0", "OpenCL C 1.1")):
+                why = f"{source.name} needs OpenCL C 1.2, and the device has {language}"
+                raise Blocked(why) from error
+            raise
 
     def binary(self, source: kernels.Source) -> bytes:
         return self.build(source).binary()

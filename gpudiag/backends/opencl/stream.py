@@ -89,9 +89,16 @@ class OpenclStream:
     def done(self) -> bool:
         return self._last is None or self._last.done()
 
-    def synchronize(self) -> None:
+    def finish(self) -> None:
         with api.calling("clFinish"):
             self.queue.finish()
+
+    def synchronize(self) -> None:
+        self.finish()
+        # In Mesa 22.3, clFinish does not wait for commands that were flushed. stream.agree reports
+        # that, and no other check should blame the hardware for it.
+        if self._last:
+            self._last.synchronize()
         self._transfers.clear()
 
     def record(self) -> OpenclEvent:

@@ -40,16 +40,18 @@ def _sensors(bench: Bench) -> Callable[[], sensors.Reading]:
 
 def probe(bench: Bench) -> Observed:
     from gpudiag.checks.workloads import products
+    from gpudiag.checks.workloads.blocks import kernel_of
     from gpudiag.checks.workloads.burn import Burn
     from gpudiag.checks.workloads.load import Load
-    from gpudiag.checks.workloads.region import Region, allocated, kernel_of
+    from gpudiag.checks.workloads.region import Region, allocated
 
     context, rng = bench.context(), bench.rng()
     if is_idle(bench.device, context) is False:
         refusal = Blocked if bench.options.duration else Absent  # it was asked for in so many words
         raise refusal("another job is on the GPU, and a load would slow it down")
     unit = heavy_unit = "the FP32 units"
-    fp32 = heavy = Load(context, kernel_of(context, "units.cl", "products"), products.outer(rng), 8)
+    kernel = kernel_of(context, "units.cl", "products")
+    fp32 = heavy = Load(context, kernel, products.outer(rng, kernel.lanes), 8)
     if has_tensor(bench, "fp16"):  # two blocks an SM leave registers for the memory's kernel
         kernel, heavy_unit = kernel_of(context, "tensor.cu", "fp16"), "the tensor cores (FP16)"
         heavy = Load(context, kernel, products.matrices(rng, "fp16", cancelling=True), 2)

@@ -31,19 +31,19 @@ def _on_every_sm(
     bench: Bench,
     file: str,
     name: str,
-    work: Callable[[], tuple[Any, Any]],
+    work: Callable[[int], tuple[Any, Any]],
     rounds: int,
     laps: int = 1,
 ) -> Tally:
-    """`work` gives new inputs, and their answers."""
+    """`work` gives new inputs for so many lanes, and their answers."""
+    from gpudiag.checks.workloads.blocks import kernel_of
     from gpudiag.checks.workloads.grid import Grid
-    from gpudiag.checks.workloads.region import kernel_of
 
     context = bench.context()
     grid = Grid(context, kernel_of(context, file, name), BLOCKS_PER_SM)
 
     def launch() -> Tally:
-        inputs, expected = work()
+        inputs, expected = work(grid.lanes)
         grid.give(inputs)
         grid.start(rounds, laps)
         return grid.tally(expected)
@@ -58,15 +58,14 @@ def probe(bench: Bench) -> Tally:
     import numpy as np
 
     from gpudiag.checks.workloads import answers
-    from gpudiag.checks.workloads.region import LANES
 
     name, rng = bench.check.partition(".")[2], bench.rng()
     if name == "fp64" and not bench.context().hardware.fp64:
         raise Absent("the device has no FP64")
     rounds = _FEWER_ROUNDS.get(name, ROUNDS)
 
-    def work() -> tuple[Any, Any]:
-        seeds = np.frombuffer(rng.randbytes(4 * LANES), np.uint32)
+    def work(lanes: int) -> tuple[Any, Any]:
+        seeds = np.frombuffer(rng.randbytes(4 * lanes), np.uint32)
         return seeds, None if name == "special" else getattr(answers, name)(seeds, rounds)
 
     return _on_every_sm(bench, "units.cl", name, work, rounds)
@@ -79,7 +78,7 @@ def probe_tensor(bench: Bench) -> Tally:
     if not has_tensor(bench, name):
         raise Absent(f"the GPU's tensor cores, if any, have no {name.upper()}")
 
-    def work() -> tuple[Any, Any]:
+    def work(_lanes: int) -> tuple[Any, Any]:
         products = matrices(rng, name, cancelling=False)
         return products.inputs, products.answers(2, _TENSOR_LAPS)
 

@@ -96,7 +96,8 @@ def march(
 
 
 def observe(bench: Bench, plan: Iterable[Pass], rest_s: float = 0) -> Observed:
-    from gpudiag.checks.workloads.region import Region, allocated, module_of
+    from gpudiag.checks.workloads.blocks import module_of
+    from gpudiag.checks.workloads.region import Region, allocated
 
     context = bench.context()
     module_of(context, "memory.cl")  # while there is room for it

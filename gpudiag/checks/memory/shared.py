@@ -1,5 +1,6 @@
 """The shared memory of every SM holds what is written to it."""
 
+import functools
 from dataclasses import dataclass, replace
 
 from gpudiag.backends import trail
@@ -14,6 +15,7 @@ from gpudiag.model.wording import size
 
 # Eight rounds are each pattern and its inverse, and the walking bit moves on with every eight.
 ROUNDS = {Level.GATE: 8, Level.STANDARD: 64, Level.DEEP: 256}
+_ROUNDS_PER_LAUNCH = 64  # llvmpipe cuts longer loops short, which launch.loops reports
 BLOCKS_PER_SM = 4
 _IN_A_BLOCK = (1 << 34) - 1  # above it, the kernel notes the block's number
 
@@ -28,11 +30,13 @@ class Observed:
 def probe(bench: Bench) -> Observed:
     import numpy as np
 
+    from gpudiag.checks.workloads.blocks import kernel_of
     from gpudiag.checks.workloads.grid import Grid
-    from gpudiag.checks.workloads.region import LANES, ErrorLog, kernel_of
+    from gpudiag.checks.workloads.region import ErrorLog
 
     context, rng = bench.context(), bench.rng()
-    kernel = kernel_of(context, "memory.cl", "march_shared")
+    sized = kernel_of(context, "memory.cl", "march_shared")
+    kernel = sized.kernel
     # On CUDA, a block that takes all that it may has the SM to itself.
     nbytes = (context.limits.shared_opt_in - kernel.static_shared) // 16 * 16
     if bench.device.backend is Backend.CUDA:
@@ -40,15 +44,19 @@ def probe(bench: Bench) -> Observed:
 
         assert isinstance(kernel, CudaKernel)
         kernel.opt_in(nbytes)
-    grid, log = Grid(context, kernel, BLOCKS_PER_SM), ErrorLog(context, context.stream)
+    grid, log = Grid(context, sized, BLOCKS_PER_SM), ErrorLog(context, context.stream)
 
-    def launch() -> Tally:
-        grid.give(np.uint32(rng.getrandbits(32)))
-        grid.start(ROUNDS[bench.options.level], nbytes // 4, log.buffer, shared=nbytes)
-        return grid.tally(np.zeros(LANES, np.uint32))
+    rounds = ROUNDS[bench.options.level]
+
+    def launch(first: int) -> Tally:
+        grid.give(np.array([rng.getrandbits(32), first], np.uint32))
+        grid.start(min(rounds, _ROUNDS_PER_LAUNCH), nbytes // 4, log.buffer, shared=nbytes)
+        return grid.tally(np.zeros(grid.lanes, np.uint32))
 
     trail.at("marching through shared memory")
-    tally, errors = grid.cover(1, launch), log.take()
+    firsts = range(0, rounds, _ROUNDS_PER_LAUNCH)
+    tallies = [grid.cover(1, functools.partial(launch, first)) for first in firsts]
+    tally, errors = sum(tallies[1:], tallies[0]), log.take()
     grid.free()
     words = tuple(replace(word, address=word.address & _IN_A_BLOCK) for word in errors.words)
     return Observed(nbytes, tally, replace(errors, words=words))

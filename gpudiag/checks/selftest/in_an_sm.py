@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpudiag import kernels
 from gpudiag.checks.bench import Bench
 from gpudiag.checks.compute import units
 from gpudiag.checks.compute.tally import MOVED, UNTOLD, Tally
@@ -23,15 +22,13 @@ def probe(bench: Bench) -> tuple[Trial, ...]:
     import numpy as np
 
     from gpudiag.checks.workloads import answers
+    from gpudiag.checks.workloads.blocks import kernel_of
     from gpudiag.checks.workloads.grid import Grid
-    from gpudiag.checks.workloads.region import LANES, in_full_blocks
 
     context, rng = bench.context(), bench.rng()
-    kernel = in_full_blocks(context.build(kernels.read("units.cl"), "-DPLANTED").kernel("integer"))
-    grid, seeds = (
-        Grid(context, kernel, units.BLOCKS_PER_SM),
-        np.frombuffer(rng.randbytes(4 * LANES), np.uint32),
-    )
+    kernel = kernel_of(context, "units.cl", "integer", "-DPLANTED")
+    grid = Grid(context, kernel, units.BLOCKS_PER_SM)
+    seeds = np.frombuffer(rng.randbytes(4 * grid.lanes), np.uint32)
     expected = answers.integer(seeds, units.ROUNDS)
 
     def launch(*plant: int) -> Tally:
@@ -41,7 +38,7 @@ def probe(bench: Bench) -> tuple[Trial, ...]:
 
     sms, trials = grid.cover(1, lambda: launch(UNTOLD, 0, 0, 0)).sms, []
     for _ in range(bench.options.places):
-        where, lane = rng.choice(sms or range(grid.blocks)), rng.randrange(LANES)
+        where, lane = rng.choice(sms or range(grid.blocks)), rng.randrange(grid.lanes)
         plant = where, lane, rng.randrange(units.ROUNDS), 1 << rng.randrange(32)
         tally = grid.cover(1, functools.partial(launch, *plant))
         trials.append(Trial(f"{'SM' if sms else 'block'} {where}", lane, tally))

@@ -32,11 +32,12 @@ def probe(bench: Bench) -> tuple[Wait, ...]:
             trail.at(how)
             chain.advance(stream, steps)
             event = stream.record()
-            waited_for = stream if target == "stream" else event
             if verb == "polling":
-                poll(waited_for.done)
+                poll(stream.done if target == "stream" else event.done)
+            elif target == "stream":
+                stream.finish()
             else:
-                waited_for.synchronize()
+                event.synchronize()
             stream_done, event_done = stream.done(), event.done()
             # In OpenCL, an event's status promises nothing about what other queues can see.
             in_order = verb == "polling" and bench.device.backend is Backend.OPENCL

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from gpudiag.checks.workloads.patterns import SPREAD, scramble, stir
-from gpudiag.checks.workloads.region import LANES
 
 U32, U64 = np.uint32, np.uint64
 _WARP = 32
@@ -63,7 +62,7 @@ def fp64(seeds: Any, rounds: int) -> Any:
 
 
 def _cells(which: Any, values: Any) -> Any:
-    cells = np.zeros(LANES, U32)
+    cells = np.zeros(values.shape[1], U32)
     for number, operation in enumerate((np.add, np.subtract, np.bitwise_xor, np.maximum)):
         chosen = which & 3 == number
         operation.at(cells, which[chosen], values[chosen])
@@ -72,7 +71,8 @@ def _cells(which: Any, values: Any) -> Any:
 
 def atomics(seeds: Any, rounds: int) -> Any:
     x, y, z = _draw(seeds, rounds)
-    return stir(_cells(x % LANES, y)) + _cells(x // LANES % LANES, z)
+    lanes = U32(len(seeds))
+    return stir(_cells(x % lanes, y)) + _cells(x // lanes % lanes, z)
 
 
 def shuffle(seeds: Any, rounds: int) -> Any:

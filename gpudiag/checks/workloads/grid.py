@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpudiag.backends.protocol import Argument, Context, Kernel
+from gpudiag.backends.protocol import Argument, Context
 from gpudiag.checks.compute.tally import NOT_RUN, UNTOLD, Tally, Wrong
-from gpudiag.checks.workloads.region import LANES
+from gpudiag.checks.workloads.blocks import BlockKernel
 
 _MOST_INPUT_BYTES = 32 << 10
 _MOST_WRONG = 16
@@ -18,11 +18,11 @@ _VOTERS = 63
 class Grid:
     """For a kernel with the UNIT_PARAMETERS of hardware.h."""
 
-    def __init__(self, context: Context, kernel: Kernel, blocks_per_sm: int) -> None:
-        self._stream, self._kernel = context.stream, kernel
+    def __init__(self, context: Context, sized: BlockKernel, blocks_per_sm: int) -> None:
+        self._stream, self._kernel, self.lanes = context.stream, sized.kernel, sized.lanes
         self.units = context.hardware.units
         self.blocks = max(3, self.units * (2 if context.on_cpu else blocks_per_sm))
-        sizes = _MOST_INPUT_BYTES, 4 * LANES * self.blocks, 4 * self.blocks
+        sizes = _MOST_INPUT_BYTES, 4 * self.lanes * self.blocks, 4 * self.blocks
         self._buffers = self._inputs, self._answers, self._sms = [context.alloc(n) for n in sizes]
 
     def free(self) -> None:
@@ -35,11 +35,11 @@ class Grid:
     def start(self, rounds: int, laps: int = 1, *more: Argument, shared: int = 0) -> None:
         self._stream.write(self._sms, np.full(self.blocks, NOT_RUN, np.uint32).tobytes())
         arguments = (*self._buffers, np.uint32(rounds), np.uint32(laps), *more)
-        self._stream.launch(self._kernel, self.blocks, LANES, *arguments, shared=shared)
+        self._stream.launch(self._kernel, self.blocks, self.lanes, *arguments, shared=shared)
 
     def tally(self, expected: Any) -> Tally:
         """Waits. With None, what most blocks say is expected."""
-        answers = np.frombuffer(self._stream.read(self._answers), np.uint32).reshape(-1, LANES)
+        answers = np.frombuffer(self._stream.read(self._answers), np.uint32).reshape(-1, self.lanes)
         sms = np.frombuffer(self._stream.read(self._sms), np.uint32)
         if expected is None:  # a majority's answer is the median
             voters = np.sort(answers[:_VOTERS], axis=0)

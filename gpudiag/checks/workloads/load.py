@@ -4,8 +4,9 @@ import math
 import time
 from collections.abc import Callable
 
-from gpudiag.backends.protocol import Context, Kernel
+from gpudiag.backends.protocol import Context
 from gpudiag.checks.compute.tally import Tally
+from gpudiag.checks.workloads.blocks import BlockKernel
 from gpudiag.checks.workloads.grid import Grid
 from gpudiag.checks.workloads.products import MOST_ROUNDS, Products
 
@@ -15,7 +16,7 @@ _MOST_LAPS = 512
 
 class Load:
     def __init__(
-        self, context: Context, kernel: Kernel, products: Products, blocks_per_sm: int
+        self, context: Context, kernel: BlockKernel, products: Products, blocks_per_sm: int
     ) -> None:
         self._stream, self._grid = context.stream, Grid(context, kernel, blocks_per_sm)
         self._grid.give(products.inputs)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from gpudiag.checks.workloads.blocks import LANES
 from gpudiag.checks.workloads.patterns import stir
-from gpudiag.checks.workloads.region import LANES
 
 MOST_ROUNDS = 2048  # of products that cancel; others allow 2
 _WARPS = LANES // 32
@@ -25,7 +25,7 @@ class Products:
     operations: int  # of a block, in a round
 
     def answers(self, rounds: int, laps: int) -> Any:
-        digest = np.zeros(LANES, np.uint32)
+        digest = np.zeros(self.gains.shape[1], np.uint32)
         for lap in range(laps):
             for total in (lap + rounds * self.gains).astype(self.kind).view(np.uint32):
                 digest = stir(digest ^ total)
@@ -37,11 +37,11 @@ def _integers(rng: random.Random, most: int, *shape: int) -> Any:
     return (words % (2 * most + 1) - most).reshape(shape)
 
 
-def outer(rng: random.Random) -> Products:
+def outer(rng: random.Random, lanes: int = LANES) -> Products:
     """For `products` in units.cl. The second product takes back nearly all of the first."""
-    a, b = _integers(rng, 1023, 4, LANES), _integers(rng, 2047, 8, LANES)
+    a, b = _integers(rng, 1023, 4, lanes), _integers(rng, 2047, 8, lanes)
     inputs = np.concatenate([a, b, 1 - b]).astype(np.float32)
-    return Products(inputs, np.repeat(a, 8, axis=0), np.float32, 2 * 64 * LANES)
+    return Products(inputs, np.repeat(a, 8, axis=0), np.float32, 2 * 64 * lanes)
 
 
 def matrices(rng: random.Random, name: str, *, cancelling: bool) -> Products:

@@ -1,37 +1,21 @@
 """Memory under test, in pieces, and the kernels of memory.cl that pass over it."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gpudiag.backends.errors import Absent, Unavailable
-from gpudiag.backends.protocol import Argument, Buffer, Context, Kernel, Module, Stream
+from gpudiag.backends.errors import Unavailable
+from gpudiag.backends.protocol import Argument, Buffer, Context, Stream
 from gpudiag.checks.memory.allowance import CACHES_IN_A_REGION, MIB
 from gpudiag.checks.memory.errors import LOGGED, Errors, WrongWord
 from gpudiag.checks.memory.plan import ONES, Kind, Pattern
+from gpudiag.checks.workloads.blocks import kernel_of
 
-LANES = 256
-BLOCK_BYTES = LANES * 4 * 16
+_LANE_BYTES = 4 * 16  # DEPTH vectors, as in memory.cl
 # One launch covers a piece: a few milliseconds on a GPU, far from a display watchdog's seconds.
 _LARGEST_PIECE = 2048 * MIB
-
-
-@functools.cache
-def module_of(context: Context, file: str) -> Module:
-    return context.load(file)
-
-
-def kernel_of(context: Context, file: str, name: str) -> Kernel:
-    return in_full_blocks(module_of(context, file).kernel(name))
-
-
-def in_full_blocks(kernel: Kernel) -> Kernel:
-    if kernel.max_threads < LANES:
-        raise Absent(f"the device cannot run this kernel in blocks of {LANES} threads")
-    return kernel
 
 
 @contextlib.contextmanager
@@ -102,7 +86,8 @@ class Region:
         return self.nbytes >= CACHES_IN_A_REGION * self._cache_bytes
 
     def _launch(self, name: str, nbytes: int, *args: Argument) -> None:
-        self._stream.launch(self._kernels[name], nbytes // BLOCK_BYTES, LANES, *args)
+        sized = self._kernels[name]
+        self._stream.launch(sized.kernel, nbytes // (sized.lanes * _LANE_BYTES), sized.lanes, *args)
 
     def sweep(self, new: Pattern, *, descending: bool = False) -> None:
         """Verify what it holds, and write `new`. Either can be nothing."""
@@ -142,18 +127,19 @@ class Region:
 
     def evict(self, *, low_half: bool) -> None:
         """Push one half out of the cache, by reading twice the cache's size at the other end."""
-        span = min(2 * self._cache_bytes, self.nbytes // 2) // BLOCK_BYTES * BLOCK_BYTES
+        block_bytes = self._kernels["touch"].lanes * _LANE_BYTES
+        span = min(2 * self._cache_bytes, self.nbytes // 2) // block_bytes * block_bytes
         low, high = (self.nbytes - span, self.nbytes) if low_half else (0, span)
         for start, piece in self._pieces:
             first, end = max(low - start, 0), min(high - start, piece.nbytes)
             if first < end:
                 self._launch(
-                    "touch", end - first, piece, np.uint32(first // BLOCK_BYTES), self.log.buffer
+                    "touch", end - first, piece, np.uint32(first // block_bytes), self.log.buffer
                 )
 
     def word(self, address: int, *, keep: int = ONES, flip: int = 0) -> int:
         """What is there. It is then ANDed with `keep` and XORed with `flip`."""
         start, piece = next(each for each in reversed(self._pieces) if each[0] <= address)
         arguments = map(np.uint32, ((address - start) // 4, keep, flip))
-        self._stream.launch(self._kernels["patch"], 1, 1, piece, *arguments, self._word)
+        self._stream.launch(self._kernels["patch"].kernel, 1, 1, piece, *arguments, self._word)
         return int(np.frombuffer(self._stream.read(self._word), np.uint32)[0])

@@ -1,0 +1,44 @@
+"""A long loop in a kernel runs to its end."""
+
+from dataclasses import dataclass
+
+from gpudiag.checks.bench import Bench
+from gpudiag.checks.declaration import Check, Company, Step
+from gpudiag.checks.level import Level
+from gpudiag.checks.outcome import Outcome, failed, passed, wrong_result
+from gpudiag.model.result import Blame, Finding
+
+
+@dataclass(frozen=True)
+class Observed:
+    asked: int
+    ran: int | None  # None if the result fits no number of iterations
+
+
+def probe(bench: Bench) -> Observed:
+    from gpudiag.checks.workloads.chain import LONG_LOOP, Chain
+
+    return Observed(LONG_LOOP, Chain(bench.context(), bench.rng()).count_iterations())
+
+
+def judge(seen: Observed) -> Outcome:
+    if seen.ran is None:
+        return failed(wrong_result(f"in a loop of {seen.asked:,} iterations"))
+    if seen.ran == seen.asked:
+        return passed(f"a loop ran all of its {seen.asked:,} iterations", iterations=seen.ran)
+    message = (
+        f"The driver ended a loop of {seen.asked:,} iterations after {seen.ran:,}, with no error. "
+        "Any kernel with longer loops gives wrong results."
+    )
+    action = "Mesa's llvmpipe has this limit. Use another driver for the CPU, such as PoCL."
+    return failed(Finding("loop-cut-short", Blame.DRIVER, message, action), iterations=seen.ran)
+
+
+CHECK = Check(
+    "launch.loops",
+    "A loop of 131,072 iterations runs to its end.",
+    (Step(probe),),
+    judge,
+    level=Level.GATE,
+    company=Company.SHARED,
+)

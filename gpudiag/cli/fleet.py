@@ -111,7 +111,7 @@ def command(
     merger, only, line = Merger(), None, running.command_line()
     if rerun:
         add_files(merger, [rerun])
-        if not merger.digests:
+        if not merger.has_nodes:
             raise BadInput(printable(merger.gaps[0]))
         only = suspects.suspects(merger.report(()))
         if not only:

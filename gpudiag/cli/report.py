@@ -98,7 +98,7 @@ def merge(files: tuple[str, ...], delivery: Delivery) -> int:
         if is_a_nodes_report(str(path)):
             raise BadInput(printable(f"{path} is the report of a node, which -o would replace."))
     add_files(merger := Merger(), files, list(map(str, delivery.outputs)))
-    if not merger.digests:
+    if not merger.has_nodes:
         raise BadInput(printable(" ".join(merger.gaps[:3])))
     report = merger.report(running.command_line())
     return running.exit_code(report, None, delivered=delivery.deliver(report))

@@ -31,9 +31,7 @@ class Campaign:
         self._due.discard(name)
         self._engine.pending.pop(name, None)
         self._failed += digest.node.verdict is Verdict.FAIL
-        if earlier := self._merger.digests.get(name):
-            digest.inherit(earlier)
-        self._merger.digests[name] = digest  # whatever the node's clock says
+        self._merger.add_as_newest(digest)
         self._tell()
 
     def _tell(self, again_s: float = 0) -> None:

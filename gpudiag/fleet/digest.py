@@ -7,25 +7,25 @@ what is kept becomes records.
 import functools
 import json
 import math
-import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from gpudiag.fleet.checked import ANY_DEVICE, keys_of_a_run, shared
 from gpudiag.model.codec import decode, encode
 from gpudiag.model.device import Device
 from gpudiag.model.report import SCHEMA_VERSION, Node, Verdict, decide, parse_time, worst
 from gpudiag.model.result import Blame, Finding, Result, SkipReason, Status, fingerprint
 from gpudiag.model.wording import size
-from gpudiag.report import read, summary
+from gpudiag.report import excerpt, read, summary
 from gpudiag.report.populations import is_rate
 
 WIDTH, GENERATION = "link.host/pcie_width", "link.host/pcie_generation"
 _OF_THE_LINK = ("pcie_width", "pcie_generation")
 _WORKED_OUT = ("fleet.outlier", "fleet.drift")  # afresh, by each merge
-_OUTPUT = 1000
+_OUTPUT, _LEFT_OUT = 1000, "[earlier output is left out]\n"
 
 
 @dataclass
@@ -34,9 +34,8 @@ class Digest:
     started: datetime
     devices: list[Device] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
-    judged: frozenset[tuple[str, str | None]] = (
-        frozenset()
-    )  # checks and devices, in a run of `fleet`
+    # When each check last ran, as keys of checked.py.
+    checked: dict[datetime, frozenset[str]] = field(default_factory=dict)
 
     def add(self, result: Result) -> None:
         self.results.append(result)
@@ -44,16 +43,8 @@ class Digest:
             self.node, verdict=worst(self.node.verdict, decide([result], (), strict=False))
         )
 
-    def inherit(self, earlier: "Digest") -> None:
-        """A failure stands until its check has run again on its device."""
-        for result in earlier.results:
-            redone = (result.check, result.device) in self.judged
-            redone |= result.check.startswith(("fleet.", "setup.list-")) and bool(self.judged)
-            if result.status is Status.FAIL and not redone and result not in self.results:
-                self.add(result)
-        if not self.devices:
-            self.devices = earlier.devices
-            self.node = replace(self.node, environment=earlier.node.environment)
+    def note_checked(self, key: str) -> None:
+        self.checked[self.started] = shared(self.checked.get(self.started, frozenset()) | {key})
 
 
 def fleet_result(
@@ -93,7 +84,7 @@ def digests(data: bytes, name: str | None = None) -> tuple[list[Digest], list[st
         document = encode(read.read(data))  # which finds it in other text, or says what is wrong
     try:
         return _of_document(document, name)
-    except (ValueError, LookupError, TypeError, ArithmeticError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         raise read.Unreadable(f"is not a valid gpudiag report: {error}") from error
 
 
@@ -115,7 +106,7 @@ def _of_document(document: Any, name: str | None) -> tuple[list[Digest], list[st
             parts[entry["node"]][number].append(entry)
     found = [_of_node(document, *part, name, merged=merged) for part in parts.values()]
     for digest in () if merged else found:
-        for gap in gaps or ["It says that it is incomplete."] * _unexplained(digest):
+        for gap in gaps or (["It says that it is incomplete."] if _unexplained(digest) else []):
             finding = Finding("incomplete", Blame.UNKNOWN, gap, "Check that node again.", gap)
             digest.add(fleet_result("fleet.node", Status.SKIP, digest.node.id, None, finding))
     return found, gaps if merged else []
@@ -136,8 +127,6 @@ def _of_node(
     *,
     merged: bool,
 ) -> Digest:
-    judged = (entry for entry in results if name and entry["status"] in ("pass", "warn", "fail"))
-    done = frozenset((sys.intern(entry["check"]), entry["device"]) for entry in judged)
     name = name or decode(str, node["id"])
     counts: Counter[str] = Counter()
     kept, measured = [], dict[str, dict[str, float]]()
@@ -164,20 +153,22 @@ def _of_node(
         said = Verdict.PASS
     verdict = worst(said, decide(kept, () if tested else ["nothing"], strict=False))
     about = Node(name, _environment(node["environment"]), verdict, started.isoformat(), totals)
-    return Digest(about, started, _devices(devices, measured, kept, name), kept, _shared(done))
-
-
-@functools.cache
-def _shared(judged: frozenset[tuple[str, str | None]]) -> frozenset[tuple[str, str | None]]:
-    """Most nodes have the same."""
-    return judged
+    if merged:
+        runs, sets = node.get("checked") or {}, document.get("check_sets")
+        checked = {parse_time(t): shared(frozenset(sets[index])) for t, index in runs.items()}
+        if not runs and tested:  # from a release that did not note which checks had run
+            checked = {started: frozenset([ANY_DEVICE])}
+    else:
+        checked = {started: keys_of_a_run(node, devices, results)}
+    return Digest(about, started, _devices(devices, measured, kept, name), kept, checked)
 
 
 def _trimmed(result: Result, name: str) -> Result:
     reason = SkipReason.BLOCKED if result.status is Status.SKIP else None
-    return replace(
-        result, node=name, skip_reason=reason, series={}, output=result.output[-_OUTPUT:]
-    )
+    output = result.output
+    if len(output) > _OUTPUT:
+        output = _LEFT_OUT + excerpt.tail(output, _OUTPUT - len(_LEFT_OUT))
+    return replace(result, node=name, skip_reason=reason, series={}, output=output)
 
 
 @functools.lru_cache(1024)
@@ -204,7 +195,8 @@ def _devices(
     entries: list[Any], measured: Mapping[str, dict[str, float]], kept: list[Result], name: str
 ) -> list[Device]:
     """One entry for each GPU, and any other that is spoken of."""
-    wanted, seen, found = {*measured, *(result.device for result in kept)}, set(), []
+    wanted = {*measured, *(result.device for result in kept), *(result.peer for result in kept)}
+    seen, found = set(), []
     has_gpu = any(entry["kind"] == "gpu" for entry in entries)
     for entry in entries:
         physical = entry.get("physical_id") or entry["id"]

@@ -8,9 +8,10 @@ from datetime import datetime, timedelta, timezone
 from gpudiag import __version__
 from gpudiag.fleet.digest import Digest
 from gpudiag.fleet.drift import drift
+from gpudiag.fleet.history import combined
 from gpudiag.fleet.outliers import outliers
 from gpudiag.model.device import DeviceKind
-from gpudiag.model.report import WORST_FIRST, Report, Verdict, decide, worst
+from gpudiag.model.report import Report, Verdict, decide, worst
 from gpudiag.report import summary
 from gpudiag.report.populations import populations
 
@@ -20,29 +21,45 @@ _CLOCKS_DIFFER = timedelta(days=1)  # a report from further on would outlast eve
 class Merger:
     def __init__(self) -> None:
         self.started = datetime.now(timezone.utc)
-        self.digests: dict[str, Digest] = {}
+        self._history: dict[str, list[Digest]] = {}
         self.gaps: list[str] = []
 
+    @property
+    def has_nodes(self) -> bool:
+        return bool(self._history)
+
     def add(self, digests: Iterable[Digest]) -> None:
-        """Of two from one node the newer counts; of two from one second, the worse."""
         for digest in digests:
-            known = self.digests.get(digest.node.id)
             if digest.started > self.started + _CLOCKS_DIFFER:
                 self.gaps.append(f"A report of {digest.node.id} is dated {digest.node.started_at}.")
-            older, newer = sorted((known or digest, digest), key=_precedence)
-            if older is not newer and not newer.node.totals:  # it was not tested again
-                newer.inherit(older)
-            self.digests[digest.node.id] = newer
+            self._history.setdefault(digest.node.id, []).append(digest)
+
+    def add_as_newest(self, digest: Digest) -> None:
+        """Add a digest that has just been made, whatever its node's clock says."""
+        history = self._history.setdefault(digest.node.id, [])
+        known = [when for each in history for when in (each.started, *each.checked)]
+        if known and max(known) >= digest.started:
+            now = max(known) + timedelta(microseconds=1)
+            checked = {now: frozenset[str]().union(*digest.checked.values())}
+            node = replace(digest.node, started_at=now.isoformat())
+            digest = replace(digest, node=node, started=now, checked=checked)
+        history.append(digest)
 
     def report(self, command: Sequence[str], seed: int = 0) -> Report:
-        digests = [self.digests[name] for name in sorted(self.digests)]
+        digests = [combined(self._history[name]) for name in sorted(self._history)]
         devices = tuple(device for digest in digests for device in digest.devices)
         across = [*outliers(populations(devices)), *drift(digests)]
         warned = {result.node for result in across}
+        sets: dict[frozenset[str], int] = {}
         nodes = tuple(
-            replace(d.node, verdict=worst(d.node.verdict, Verdict.WARN))
-            if d.node.id in warned
-            else d.node
+            replace(
+                d.node,
+                verdict=worst(d.node.verdict, Verdict.WARN if d.node.id in warned else None),
+                checked={
+                    when.isoformat(): sets.setdefault(d.checked[when], len(sets))
+                    for when in sorted(d.checked)
+                },
+            )
             for d in digests
         )
         totals = Counter(dict.fromkeys(summary.WORDS, 0))
@@ -59,11 +76,8 @@ class Merger:
             verdict=worst(decide((), gaps, strict=False), *(node.verdict for node in nodes)),
             gaps=gaps,
             totals={"nodes": len(nodes), "gpus": len(gpus), **totals},
+            check_sets=tuple(tuple(sorted(keys)) for keys in sets),
             nodes=nodes,
             devices=devices,
             results=(*(result for digest in digests for result in digest.results), *across),
         )
-
-
-def _precedence(digest: Digest) -> tuple[datetime, int]:
-    return digest.started, -WORST_FIRST.index(digest.node.verdict or Verdict.INCOMPLETE)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from gpudiag.fleet.children import Child
 from gpudiag.fleet.visit import Answer, Engine, NoFleet, Order, digest_of, not_tested
+from gpudiag.report import excerpt
 
 AT_ONCE = 512
 _ASKING_S, _CANCELLING_S = 60.0, 5.0
@@ -27,6 +28,15 @@ _KEPT = (
     "SLURM_RESERVATION",
     "SLURM_CLUSTERS",
     "SLURM_JWT",
+)
+_OF_THIS_HOST = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+# srun reads these as options. salloc and sbatch set them for the whole job, where --gpus=4 is more
+# than one node has, and --gpus-per-task=1 would show our single task one GPU.
+_OF_A_STEP = (
+    *("SLURM_GPUS", "SLURM_GPU_", "SLURM_GRES", "SLURM_TRES_", "SLURM_NTASKS_PER_"),
+    *("SLURM_CPUS_PER_", "SRUN_CPUS_PER_", "SLURM_MEM_PER_GPU", "SLURM_DISTRIBUTION"),
+    # These would send the report elsewhere, or put a number before each of its lines.
+    *("SLURM_LABELIO", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_OUTPUT", "SRUN_ERROR"),
 )
 
 
@@ -150,15 +160,14 @@ class Slurm(Engine):
             words += ["--overlap"]  # which also gives the step all that the job has on the node
         else:
             words += ["--exclusive", "--mem=0", f"--partition={node.partition}"]
-            words += [f"--time={math.ceil(order.seconds_left / 60) + 1}", "--time-min=1"]
+            words += [f"--time={math.ceil(order.seconds_left / 60) + 1}"]
             words += [f"--gres=gpu:{node.gpus}"] * bool(node.gpus)
         return [*words, *self._options, "/bin/sh", "-c", _TELLING, "sh", *order.command()]
 
     def _environment(self) -> dict[str, str]:
-        """This machine's choice of GPUs says nothing of another's."""
-        stale = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-        if not self._allocation and "SLURM_JOB_ID" in os.environ:
-            stale += ("SLURM_", "SRUN_")  # type: ignore[assignment]
+        """This process's variables, without those that would shape the step on another node."""
+        in_another_job = not self._allocation and "SLURM_JOB_ID" in os.environ
+        stale = (*_OF_THIS_HOST, *(("SLURM_", "SRUN_") if in_another_job else _OF_A_STEP))
         kept = (n for n in os.environ if n.startswith(_KEPT) or not n.startswith(stale))
         return {name: os.environ[name] for name in kept}
 
@@ -188,7 +197,7 @@ class Slurm(Engine):
     async def _take_back(self) -> None:
         for name, (child, node) in self._children.items():
             started = _GRANTED in child.err
-            said = child.err.strip().partition("\n")[0][:200]
+            said = excerpt.head(child.err.strip().partition("\n")[0], 200)
             waiting = "Slurm had not started it" + f" ({said})" * bool(said)
             self.pending[name] = "it was running" if started else waiting
             if child.out.endswith(b"\n}\n"):  # its report is whole, and only the end is missing

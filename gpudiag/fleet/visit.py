@@ -15,6 +15,7 @@ from gpudiag.model.device import DeviceKind
 from gpudiag.model.report import decide
 from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.model.wording import counted
+from gpudiag.report import excerpt
 from gpudiag.report.read import Unreadable
 
 # Not `-m gpudiag`, which would import from the job's working folder.
@@ -95,7 +96,7 @@ def digest_of(name: str, answer: Answer) -> Digest:
     except (Unreadable, ValueError) as error:
         lines = [line.strip() for line in answer.err.splitlines() if line.strip()]
         telling = [line for line in lines if not _IDLE_WORDS.search(line)] or lines
-        said = f" ({telling[-1][:300]})" if telling else ""
+        said = f" ({excerpt.head(telling[-1], 300)})" if telling else ""
         if answer.code == 127 or _NOT_INSTALLED.search(answer.err):
             return not_tested(name, "no-gpudiag", f"gpudiag cannot be started there{said}")
         what = f"its output {error}" if answer.out.strip() else "it sent no report"
@@ -121,6 +122,8 @@ def _count_gpus(digest: Digest, answer: Answer) -> None:
         action = "Check it when it is idle, or from an allocation that has all its GPUs."
         finding = Finding("gpus-withheld", Blame.SETUP, message, action)
         digest.add(fleet_result("fleet.gpus", Status.SKIP, digest.node.id, None, finding))
+    if len(gpus) >= granted >= answer.installed:
+        digest.note_checked("fleet.gpus")
     if len(gpus) < granted:
         message = f"The scheduler gave it {counted(granted, 'GPU')}, and it shows {len(gpus)}."
         action = "Run `gpudiag check setup health` there."

@@ -40,6 +40,7 @@ class Node:
     verdict: Verdict | None = None
     started_at: str | None = None
     totals: Mapping[str, int] | None = None
+    checked: Mapping[str, int] | None = None  # by the time of a run: an index into `check_sets`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,7 @@ class Report:
     redacted: bool = False
     omitted: tuple[str, ...] = ()  # what was cut from this copy, to make it fit
     totals: Mapping[str, int] | None = None  # of a merged report, which keeps no passes
+    check_sets: tuple[tuple[str, ...], ...] = ()  # of a merged report: which checks ran where
     nodes: tuple[Node, ...]
     devices: tuple[Device, ...]
     results: tuple[Result, ...]

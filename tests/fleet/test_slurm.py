@@ -117,15 +117,26 @@ def test_every_gpu_is_asked_for(gpudiag, start, nodes):
     assert (report["verdict"], report["totals"]["gpus"]) == ("pass", 4)
 
 
-@pytest.mark.parametrize(("gpus", "said"), [(2, "pass"), (1, "incomplete gpus-withheld")])
-def test_in_an_allocation_the_gpus_that_it_lacks_are_named(gpudiag, start, nodes, gpus, said):
+@pytest.mark.parametrize(
+    ("asked", "said"),
+    [
+        ("--gres=gpu:2", "pass"),
+        ("--gpus=4", "pass"),
+        ("--gpus-per-node=2", "pass"),
+        ("--gpus-per-task=1 --ntasks-per-node=2", "pass"),
+        ("--gres=gpu:1", "incomplete gpus-withheld"),
+    ],
+)
+def test_in_an_allocation_its_gpus_are_tested_and_others_named(gpudiag, start, nodes, asked, said):
     start(3, gpus=2)
     fleet = sys.executable, "-m", "gpudiag", "fleet", nodes.option, *JSON
-    environ = {**gpudiag.environ, "PYTHONPATH": str(ROOT)}
-    allocation = "salloc", "-w", "n1,n3", "-N2", f"--gres=gpu:{gpus}"
+    environ = {**gpudiag.environ, "PYTHONPATH": str(ROOT), "SLURM_LABELIO": "1"}
+    allocation = "salloc", "-w", "n1,n3", "-N2", *asked.split()
     done = subprocess.run([*allocation, *fleet], env=environ, capture_output=True, timeout=120)
-    assert outcomes(json.loads(done.stdout)) == {"n1": said, "n3": said}
-    assert (b"withheld 1 of its 2 GPUs (1)" in done.stdout) == (gpus == 1)
+    report = json.loads(done.stdout)
+    assert outcomes(report) == {"n1": said, "n3": said}
+    assert report["totals"]["gpus"] == (4 if said == "pass" else 2)
+    assert (b"withheld 1 of its 2 GPUs (1)" in done.stdout) == (said != "pass")
 
 
 def test_a_gpu_that_slurm_gives_and_the_node_lacks_is_a_failure(gpudiag, start):

@@ -26,7 +26,11 @@ def node(name, rng, *, gpus=8, noise=0.02, slow=(), started_at="2024-01-01T00:00
 
     numbers = range(gpus)
     devices = [
-        {**of_gpu(d, "id", n), "physical_id": f"gpu{n}"} for n in numbers for d in REAL["devices"]
+        {**of_gpu(d, "id", n), "physical_id": f"gpu{n}", "pci": f"0000:{n:02x}:06.0"}
+        | {"uuid": f"anon-{n:016x}"}
+        for n in numbers
+        for d in REAL["devices"]
+        if d["kind"] == "gpu"
     ]
     results = [{**entry, "node": name} for entry in REAL["results"] if not entry["device"]]
     results += [result(entry, n) for n in numbers for entry in REAL["results"] if entry["device"]]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from gpudiag.model.codec import DecodeError, decode
@@ -16,7 +16,9 @@ DEEPEST = 32
 _START = re.compile(rf'\{{\s{{0,99}}"schema_version"\s*:|{embedded.BEGIN}')
 # What a reply's quoting, or a CI log's time stamps, put before each line.
 _PREFIX = re.compile(r"^(?:[ \t]{0,8}>)+ ?|^\d{4}-\d\d-\d\dT[\d:.]+Z ", re.MULTILINE)
-_MOST_TRIES = 50
+_BASE64_LINE = re.compile(r"^\s+[A-Za-z0-9+/]{76}")
+_MOST_TRIES = 200
+_COMPARED = 2000  # characters of a possible quotation; the rest may have been cut from the output
 
 
 class Unreadable(Exception):
@@ -27,21 +29,25 @@ class _Cut(Unreadable):
     """It began as a report does."""
 
 
+_Found = tuple[Report | Unreadable, str]  # and the text that it was read from
+
+
 def read(data: bytes) -> Report:
     if len(data) > MOST_BYTES:
         raise Unreadable(f"is larger than the limit of {MOST_BYTES >> 20} MiB")
     text = to_text(data).strip()
     if not text:
         raise Unreadable("is empty")
-    reports, problem = [], None
-    for found in _documents(text):
-        try:
-            if (report := _report(found)) not in reports:  # a reply may quote it again
-                reports.append(report)
-        except _Cut:
-            raise  # even beside a whole one: it may be the one that matters
-        except Unreadable as error:
-            problem = problem or error
+    found = [(_report(document), source) for document, source in _documents(text)]
+    if found[1:]:
+        found = _without_quotations(found)
+    reports: list[Report] = []
+    for each, _ in found:
+        if isinstance(each, _Cut):
+            raise each  # even beside a whole one: it may be the one that matters
+        if isinstance(each, Report) and each not in reports:  # a reply may quote it again
+            reports.append(each)
+    problem = next((each for each, _ in found if isinstance(each, Unreadable)), None)
     if not reports:
         hint = "; give its JSON, Markdown or HTML form, with the folded report data"
         raise problem or Unreadable(f"holds no gpudiag report{hint}")
@@ -50,10 +56,30 @@ def read(data: bytes) -> Report:
     return reports[0]
 
 
-def _documents(text: str) -> Iterator[Any]:
+def _without_quotations(found: Sequence[_Found]) -> list[_Found]:
+    """A program's output may hold a report or the start of one, and Markdown and HTML show it."""
+    kept = list(found)
+    for place, (report, _) in enumerate(found):
+        if isinstance(report, Report):
+            texts = (text for r in report.results for text in (r.output, *r.metrics.values()))
+            output = _squeezed(" ".join(map(str, texts)))
+            for other in found[:place]:
+                # A report that was cut to fit no longer holds all the output that it shows.
+                unknowable = report.omitted and isinstance(other[0], Unreadable)
+                if other in kept and (unknowable or _squeezed(other[1])[:_COMPARED] in output):
+                    kept.remove(other)
+    return kept
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def _documents(text: str) -> Iterator[tuple[Any, str]]:
+    """Each JSON value that begins as a report does, or why it is unreadable; and its own text."""
     if text.startswith("{"):  # its keys may be in any order
         document, end = _parse(text, 0)
-        yield document
+        yield document, text[:end]
         text = text[end:]
     text, position = _PREFIX.sub("", text), 0
     for _ in range(_MOST_TRIES):
@@ -61,14 +87,17 @@ def _documents(text: str) -> Iterator[Any]:
             return
         if start[0] == embedded.BEGIN:
             position = start.end()
+            source = start[0] + "".join(_BASE64_LINE.findall(text[position : position + 99])[:1])
             try:
                 unpacked = embedded.unpack(text[position:], MOST_UNPACKED)
-                yield _parse(unpacked if unpacked.startswith("{") else "{}", 0)[0]
+                yield _parse(unpacked if unpacked.startswith("{") else "{}", 0)[0], source
             except embedded.Damaged as error:
-                yield _Cut(f"cannot be read: {error}")
+                yield _Cut(f"cannot be read: {error}"), source
         else:
             document, position = _parse(text, start.start())
-            yield document
+            yield document, text[start.start() : position]
+    if _START.search(text, position):
+        raise Unreadable(f"has more than {_MOST_TRIES} places where a report seems to begin")
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -105,18 +134,18 @@ def _parse(text: str, start: int) -> tuple[Any, int]:
     return value, end
 
 
-def _report(document: dict[str, Any] | Unreadable) -> Report:
+def _report(document: dict[str, Any] | Unreadable) -> Report | Unreadable:
     if isinstance(document, Unreadable):
-        raise document
+        return document
     version = document.get("schema_version")
     if type(version) is not int or version < 1:
-        raise Unreadable("is JSON, but not a gpudiag report: it has no schema_version")
+        return Unreadable("is JSON, but not a gpudiag report: it has no schema_version")
     if version > SCHEMA_VERSION:
-        raise Unreadable(
+        return Unreadable(
             f"has schema version {version}, and this gpudiag reads up to {SCHEMA_VERSION}; "
             "upgrade gpudiag"
         )
     try:
         return decode(Report, document)
     except DecodeError as error:
-        raise Unreadable(f"is not a valid gpudiag report: {error}") from error
+        return Unreadable(f"is not a valid gpudiag report: {error}")

@@ -11,7 +11,7 @@ from gpudiag.report import embedded
 from gpudiag.report.diff import compare
 from gpudiag.report.formats import FORMATS, Look, render
 from gpudiag.report.read import MOST_BYTES, MOST_UNPACKED, Unreadable, read
-from tests.rigs.reports import HOSTILE, of_every_kind, report
+from tests.rigs.reports import HOSTILE, of_every_kind, report, result
 
 MADE = of_every_kind(f'é {HOSTILE} {{"schema_version": 1}}')
 JSON = render(MADE, "json", Look())
@@ -89,3 +89,22 @@ def test_whatever_is_read_can_be_shown_and_compared(key, value, started):
     )
     assert all(render(back, name, Look()) for name in FORMATS if name != "github")
     assert compare(back, back) == []
+
+
+@pytest.mark.parametrize("name", ["json", "markdown", "html"])
+@pytest.mark.parametrize(
+    "quoted",
+    [JSON[:200], embedded.plain(report())[:300], FORMS["packed"][:200], embedded.packed(report())],
+    ids=["json", "one line", "packed", "a whole one"],
+)
+def test_a_report_whose_output_quotes_another_is_read(name, quoted):
+    made = report(result("fail", output=f"it said\n{quoted}"))
+    text = render(made, name, Look())
+    assert read(text.encode()) == made
+    with pytest.raises(Unreadable, match="cut off"):
+        read(f"{text}\n{JSON[:999]}".encode())
+
+
+def test_a_report_after_very_many_false_starts_is_not_passed_over():
+    with pytest.raises(Unreadable, match="more than 200 places"):
+        read((JSON + '{"schema_version": 1} ' * 200 + embedded.plain(report())).encode())

@@ -32,6 +32,7 @@ class Bounds:
     def __init__(self, lab: Lab, signature: Signature) -> None:
         self._lab, self._signature = lab, signature
         self.alignments: dict[int, int] = {}  # of the buffers that need more than their element's
+        self.so_far: list[Flaw] = []  # what is known of the current case, should the run be stopped
 
     def _unit(self, case: Case, number: int) -> int:
         return max(case.args[number].itemsize, self.alignments.get(number, 0))
@@ -64,6 +65,11 @@ class Bounds:
         fenced = self._signature.fence is not Fence.CANARY
         sides = [(number, edge) for edge in (Edge.END, Edge.START) for number in case.buffers]
         if first.fault:
+            message = (
+                f"The kernel faults ({first.fault}). The run was stopped before it found where."
+            )
+            action = "Rerun with a longer --deadline."
+            self.so_far = [Flaw(CHECK, "kernel-fault", message, action, Proof.LAUNCH, never)]
             lenient = (
                 await self._run(case, _LENIENT, {})
                 if fenced and first.fault in ADDRESS_FAULTS
@@ -76,7 +82,7 @@ class Bounds:
             )
             return [found or self._elsewhere(case, first.fault)]
         strays = first.strays or (await self._lab.ask(probes.once, Ask(case, canary=1))).strays
-        flaws = [self._written(case, stray) for stray in strays]
+        self.so_far = flaws = [self._written(case, stray) for stray in strays]
         if flaws:  # an index that was read from beside its buffer would be the cause of the write
             written = {stray.argument for stray in strays}
             sides = [s for s in sides if not case.args[s[0]].is_float and s[0] not in written]
@@ -107,9 +113,13 @@ class Bounds:
     async def _measure(self, case: Case, side: Side, base: Placement) -> Flaw:
         number, edge = side
         tight = self._against(case, side, base)
+        written = [flaw for flaw in self.so_far if flaw.proof is Proof.CANARY]
+        self.so_far = [*written, self.flaw(case, side, "reads or write", None, Proof.FENCE)]
         writes = bool(
             (await self._run(case, base, {number: replace(tight, readable_beyond=True)})).fault
         )
+        access = "write" if writes else "read"
+        self.so_far = [*written, self.flaw(case, side, access, None, Proof.FENCE)]
         unit, end = self._unit(case, number), time.monotonic() + SECONDS_FOR_DISTANCE
         passing, failing = base.after // unit, 0
         while passing > 1 and not failing and time.monotonic() < end:
@@ -131,7 +141,7 @@ class Bounds:
             return faults and not await self._is_our_fault(other, side, base)
 
         reach = gap + (failing + 1) * unit, gap + passing * unit
-        flaw = self.flaw(case, side, "write" if writes else "read", reach, Proof.FENCE)
+        flaw = self.flaw(case, side, access, reach, Proof.FENCE)
         return replace(flaw, shows_in=shows_in, gap=gap)
 
     def _written(self, case: Case, stray: Stray) -> Flaw:
@@ -156,7 +166,9 @@ class Bounds:
         where = "past the end" if edge is Edge.END else "before the start"
         buffer = f"{where} of `{name}` (argument {number + 1}, {arg.dtype}[{arg.count}])"
         metrics: dict[str, Metric] = {"access": access, "edge": str(edge)}
-        if reach is None:
+        if reach is None and proof is Proof.FENCE:
+            message = f"The kernel {access}s {buffer}. The run was stopped before it found how far."
+        elif reach is None:
             message = f"The kernel {access}s {buffer}. What lies there changes its results."
         else:
             least, most = (-(-nbytes // arg.itemsize) for nbytes in reach)

@@ -13,6 +13,7 @@ from gpudiag.replay.case import Case
 from gpudiag.replay.lab import Lab
 from gpudiag.replay.scripts import Script
 from gpudiag.replay.trial import Signature
+from gpudiag.report import excerpt
 
 SECONDS, MOST_FINDINGS = 300.0, 5
 _ENDED = "The kernel ran, and nothing failed."
@@ -79,5 +80,5 @@ async def look(lab: Lab, case: Case, signature: Signature) -> Outcome:
             return failed(*found)
         if _ENDED not in ran.output or re.search("FATAL ERROR|=+ Error: ", ran.output):
             last = next((line for line in ran.output.splitlines() if "rror" in line), ran.ending)
-            return blocked(f"{tool} could not run the kernel: {last[:200]}")
+            return blocked(f"{tool} could not run the kernel: {excerpt.head(last, 200)}")
     return passed(f"{tool} found no bad access and no race; {scope}")

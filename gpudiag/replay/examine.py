@@ -25,8 +25,13 @@ class Examiner:
         self.passed: dict[str, str] = {}  # of the last case. Stage: what was looked for
         self._mirrors = signature.can_mirror
 
+    @property
+    def so_far(self) -> list[Flaw]:
+        """What an examination had found when it was cancelled."""
+        return self._bounds.so_far
+
     async def examine(self, case: Case, repeat_s: float) -> list[Flaw]:
-        self.passed = {}
+        self.passed, self._bounds.so_far = {}, []
         if flaws := self._broken_limits(case):
             return flaws
         first = await self._lab.ask(probes.once, Ask(case))

@@ -1,5 +1,6 @@
 """`gpudiag kernel`, from the first case to the exported script."""
 
+import asyncio
 import contextlib
 import random
 import time
@@ -21,6 +22,7 @@ from gpudiag.replay.lab import Lab, Setback
 from gpudiag.replay.recipe import Recipe
 from gpudiag.replay.scripts import Script
 from gpudiag.replay.trial import Ask, Signature
+from gpudiag.report import excerpt
 
 REPEAT_S, REPEAT_IN_SEARCH_S = 0.5, 0.02
 SEARCH, DEEP, EXPORT = "kernel.search", "kernel.deep", "kernel.export"
@@ -48,6 +50,7 @@ class KernelTask(Task):
             search.candidates(self._ranges, largest.block or (32,), rng) if self._ranges else []
         )
         self._case = largest
+        self._found: list[Flaw] = []  # in that case, while a smaller one is looked for
         if not (largest.thread_count or largest.program.backend == "cuda"):
             raise BadCase("The launch has no threads.")
         self.planned = [
@@ -78,11 +81,15 @@ class KernelTask(Task):
         assert signature
         fit.check_arguments(self._case, signature)
         examiner = Examiner(lab, signature)
-        if self._ranges:
-            flaws = await self._search(examiner, signature)
-        else:
-            fit.check_memory(self._case, signature)
-            flaws = await examiner.examine(self._case, REPEAT_S)
+        try:
+            if self._ranges:
+                flaws = await self._search(examiner, signature)
+            else:
+                fit.check_memory(self._case, signature)
+                flaws = await examiner.examine(self._case, REPEAT_S)
+        except asyncio.CancelledError:  # by the deadline or a signal
+            self._report(examiner, self._found or examiner.so_far, lab, finished=False)
+            raise
         self._report(examiner, flaws, lab)
         await lab.close()
         if self.deep:
@@ -98,17 +105,25 @@ class KernelTask(Task):
                 lab, signature, flaws[0] if flaws else None, self.export
             )
 
-    def _report(self, examiner: Examiner, flaws: Sequence[Flaw], lab: Lab) -> None:
+    def _report(
+        self, examiner: Examiner, flaws: Sequence[Flaw], lab: Lab, *, finished: bool = True
+    ) -> None:
         more = ["--device", lab.device.id, "--seed", str(self.base.seed), *["--deep"] * self.deep]
         more += ["--timeout", f"{self.base.timeout:g}"] * (self.base.timeout != Case.timeout)
         self.rerun = self.recipe.command(self._case.lets, *more)
         at = f" With {_spell(dict(self._case.lets))}." * bool(self._ranges)
         for stage in STAGES:
             if found := [flaw for flaw in flaws if flaw.check == stage]:
-                findings = [replace(f.finding(), message=f.message + at) for f in found]
+                name = self._case.program.kernel
+                findings = [
+                    replace(f.finding(), message=f.message + at, fingerprint=f"{name} {f.kind}")
+                    for f in found
+                ]
                 self.outcomes[stage] = failed(
                     *findings, **found[0].metrics, faults_caused=lab.faults
                 )
+            elif not finished and (self._ranges or stage not in examiner.passed):
+                continue  # in a search, one size that passes says little of the others
             elif stage in examiner.passed:
                 self.outcomes[stage] = passed(examiner.passed[stage])
             elif stage == UNINITIALIZED and not flaws:
@@ -129,6 +144,7 @@ class KernelTask(Task):
         for values in self._candidates:
             if time.monotonic() < end and (case := self._case_at(values, signature)):
                 tried.append(case)
+                self._case = case
                 if flaws := await examiner.examine(case, REPEAT_IN_SEARCH_S):
                     return await self._shrink(examiner, signature, case, flaws)
         if not tried:
@@ -148,8 +164,7 @@ class KernelTask(Task):
     async def _shrink(
         self, examiner: Examiner, signature: Signature, case: Case, flaws: list[Flaw]
     ) -> list[Flaw]:
-        self._case, stages = case, examiner.passed
-        self.outcomes[flaws[0].check] = failed(flaws[0].finding())  # in case the run is stopped
+        self._case, self._found, stages = case, flaws, examiner.passed
 
         async def fails(values: search.Values) -> bool:
             other = self._case_at(values, signature)
@@ -191,5 +206,5 @@ class KernelTask(Task):
         if flaw and export.fails_alike(flaw, ran):
             return passed(f"{path} was run, and fails alike ({ran.ending}){holds}")
         luck = "; a race may take more runs" * bool(flaw and flaw.proof is Proof.REPEAT)
-        last = "".join(ran.output.splitlines()[-1:])[:200]
+        last = excerpt.head("".join(ran.output.splitlines()[-1:]), 200)
         return blocked(f"{path} was written, but did not end alike: {ran.ending}, {last!r}{luck}")

@@ -188,3 +188,17 @@ def test_cuda_source_with_no_gpu_is_incomplete(gpudiag):
 def test_the_deadline_stops_a_kernel_that_does_not_end(gpudiag):
     done = gpudiag(*corpus.arguments("countdown", "cl", True), "--timeout", 100, "--deadline", 4)
     assert (done.code, done.result("kernel.launch")["skip_reason"]) == (3, "blocked")
+
+
+def test_a_deadline_keeps_what_was_found_before_it(gpudiag, kernel):
+    stall = "        unit, end = self._unit"
+    gpudiag.damage(
+        "replay/bounds.py", stall, f"        await __import__('asyncio').sleep(99)\n{stall}"
+    )
+    source = "kernel void k(global const int *src, global int *dst) { dst[0] = src[4]; }"
+    line = "--name k --global 1 int32[4] int32[4] --deadline 15 --format json"
+    done = kernel(line, source=source)
+    message = done.result("kernel.bounds")["findings"][0]["message"]
+    assert (done.code, done.result("kernel.launch")["status"]) == (1, "pass")
+    assert message.startswith("The kernel reads past the end of `src`")
+    assert done.result("kernel.race")["skip_reason"] == "blocked"

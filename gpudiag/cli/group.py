@@ -7,6 +7,7 @@ import sys
 import click
 
 from gpudiag import __version__
+from gpudiag.host import ctrl_c
 
 # name: its module, and its line in --help, which is shown without importing anything
 COMMANDS = {
@@ -75,6 +76,7 @@ def run() -> int:
         error.show()
         code = _gave_up(error.format_message(), usage=error.exit_code == click.UsageError.exit_code)
     except click.Abort:
+        ctrl_c.note_if_in_the_foreground()
         code = 130
     except Exception as error:
         if os.environ.get("GPUDIAG_DEBUG"):

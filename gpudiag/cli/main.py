@@ -4,6 +4,8 @@ import gc
 import sys
 from typing import NoReturn
 
+from gpudiag.host import ctrl_c
+
 
 def _head_start(arguments: list[str]) -> None:
     """A short run is mostly Python's imports, and these can go on side by side."""
@@ -34,7 +36,9 @@ def main() -> NoReturn:
         from gpudiag.cli.group import run
 
         code = run()
-        gc.freeze()  # or the exit would first look through all of them
-        sys.exit(code)
     except KeyboardInterrupt:
-        sys.exit(130)
+        ctrl_c.note_if_in_the_foreground()
+        code = 130
+    ctrl_c.die_if_pressed()
+    gc.freeze()  # or the exit would first look through all of them
+    sys.exit(code)

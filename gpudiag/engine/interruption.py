@@ -1,7 +1,10 @@
 """Signals that ask the run to stop, noted instead of obeyed, so that there is still a report."""
 
 import signal
+import threading
 from collections.abc import Callable
+
+from gpudiag.host import ctrl_c
 
 
 class Interruption:
@@ -13,8 +16,18 @@ class Interruption:
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
             signal.signal(signal.SIGHUP, self._note)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, workers leave no exit status
+        if hasattr(signal, "sigwaitinfo"):  # which macOS lacks
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            threading.Thread(target=self._wait_for_sigint, daemon=True).start()
+
+    def _wait_for_sigint(self) -> None:
+        """A handler is not told who sent a signal, and only a terminal's Ctrl-C ends us by it."""
+        while info := signal.sigwaitinfo([signal.SIGINT]):
+            if ctrl_c.is_from_the_terminal(info):
+                ctrl_c.note()
+            self._note(info.si_signo, None)
 
     def _note(self, number: int, _frame: object) -> None:
         self.signal = self.signal or signal.Signals(number)
-        if self.on_signal:
-            self.on_signal()
+        if on_signal := self.on_signal:
+            on_signal()

@@ -20,7 +20,7 @@ from gpudiag.host import environment
 from gpudiag.knowledge.advice import classes
 from gpudiag.model.report import Node, Report, decide
 from gpudiag.model.result import Blame, Finding, Metric, Result, Status
-from gpudiag.watch import clues, fenced, gauge, verdict
+from gpudiag.watch import clues, fenced, gauge, traits, verdict
 from gpudiag.watch.command import Ran, Stop
 from gpudiag.watch.settings import Watch
 from gpudiag.watch.verdict import Verdict
@@ -144,7 +144,8 @@ class Aftermath:
         metrics: dict[str, Metric] = {"exit_code": ran.code}
         if ran.unstarted:
             message = f"{self._context.watch.command[0]} cannot be run: {ran.unstarted.strerror}."
-            finding = Finding("not-started", Blame.SETUP, message, "Check its name, PATH and mode.")
+            action, mark = "Check its name, PATH and mode.", str(ran.unstarted.errno)
+            finding = Finding("not-started", Blame.SETUP, message, action, mark)
             return Outcome(Status.FAIL, "it could not be started", (finding,), metrics)
         metrics["driver_log"] = "" if self._context.watch.fence else clues.driver_log(folder)
         if not decided:
@@ -170,5 +171,9 @@ class Aftermath:
             return Outcome(status, f"it {ending}", (), metrics)
         code = diagnosis.failure_class if diagnosis else "timeout" if ran.stopped else "failed"
         meaning = f" {diagnosis.title}. {diagnosis.message}".rstrip() if diagnosis else ""
-        finding = Finding(code, decided.blame, f"The command {ending}.{meaning}", decided.action)
+        exited = not ran.stopped and (ran.status or 0) > 0
+        how = ran.stopped.name if ran.stopped else ran.ending
+        mark = traits.of_a_failure(clues.end_of(ran.outputs), how, diagnosis, exited=exited)
+        message = f"The command {ending}.{meaning}"
+        finding = Finding(code, decided.blame, message, decided.action, mark)
         return Outcome(Status.FAIL, f"it {ending}", (finding,), metrics)

@@ -8,9 +8,11 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpudiag.host import identity
 from gpudiag.model.codec import encode
 from gpudiag.replay import sources
 from gpudiag.replay.case import BadCase
+from gpudiag.report.redact import without_homes
 from gpudiag.watch.records import Launch
 
 FORMAT = 1
@@ -54,7 +56,10 @@ def _opencl_source(launch: Launch, file: Path) -> tuple[str, str]:
         with contextlib.suppress(BadCase):
             copy = Path(shutil.copyfile(file, file.with_name("kernel.cl")))
             text = sources.load(str(copy), "", (), list(filter(os.path.isdir, folders))).text
-    return text, include.sub("", launch.options).strip()
+    options = include.sub("", launch.options).strip()
+    if not re.search(r"#\s*include\s+\w", text):  # or a macro names a header, by its real path
+        options = without_homes(options, identity.private(os.environ))
+    return text, options
 
 
 def _opt_ins(launch: Launch) -> dict[str, bool]:

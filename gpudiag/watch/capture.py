@@ -20,6 +20,8 @@ UNCONFIRMED = "unconfirmed.py"
 def why_unusable(folder: Path) -> str | None:
     """Asked before the command runs. It changes nothing."""
     try:
+        if (folder / "launch.json").is_file():  # an earlier capture: the new one goes beside it
+            return why_unwritable(folder.absolute().parent / f".gpudiag-{os.getpid()}")
         if folder.is_dir():
             return "it is not empty" if any(folder.iterdir()) else why_unwritable(folder / "x")
         if os.path.lexists(folder):
@@ -31,7 +33,7 @@ def why_unusable(folder: Path) -> str | None:
 
 
 def _fresh(folder: Path) -> Path:
-    """The command itself may have written there by now."""
+    """An empty folder: this one, or one with a number after its name if this one is in use."""
     target, number = folder, 0
     while os.path.lexists(target) and (not target.is_dir() or any(target.iterdir())):
         number += 1

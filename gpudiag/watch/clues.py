@@ -10,6 +10,9 @@ from gpudiag.engine.pipes import PROBING
 from gpudiag.explain.diagnosis import Diagnosis, diagnose
 from gpudiag.explain.events import Events
 from gpudiag.explain.source import Unreadable
+from gpudiag.model.wording import counted
+from gpudiag.report import excerpt
+from gpudiag.report.colours import strip_colours
 from gpudiag.watch.relay import Spool
 from gpudiag.watch.settings import BOOT, DRIVER_LOG
 
@@ -28,7 +31,9 @@ def diagnosis(outputs: list[Spool]) -> Diagnosis | None:
 
 def end_of(outputs: list[Spool]) -> str:
     data = next(filter(None, map(bytes, outputs)), b"")
-    return data[-_OUTPUT_BYTES:].decode(errors="replace").strip()
+    text = strip_colours(data[-_LOG_BYTES:].decode(errors="replace"))
+    end = excerpt.tail(text, _OUTPUT_BYTES)
+    return ("" if end == text else "[earlier output is left out]\n") + end.strip()
 
 
 def needs_native_allocator(outputs: list[Spool]) -> str | None:
@@ -45,7 +50,7 @@ def driver_log(folder: Path) -> str:
             lines = PROBING.sub(b"", file.read()).decode(errors="replace").splitlines()
     except OSError:
         return ""
-    plain = (re.sub(r"^(\[[^]]*\])+ *", "", line)[:300] for line in lines)
+    plain = (excerpt.head(re.sub(r"^(\[[^]]*\])+ *", "", line), 300) for line in lines)
     telling = [line for line in dict.fromkeys(plain) if line]
     return "\n".join(telling[-_LOG_LINES:])
 
@@ -67,4 +72,7 @@ def stacks(folder: Path) -> str:
         if lines:
             alike.setdefault("\n".join(lines), []).append(path.stem)
     text = "\n".join(f"process {', '.join(pids)}\n{threads}" for threads, pids in alike.items())
-    return "\n".join(text.splitlines()[:_STACK_LINES])
+    lines = text.splitlines()
+    if (more := len(lines) - _STACK_LINES) > 0:
+        lines[_STACK_LINES:] = [f"[{counted(more, 'more line')} of stacks are left out]"]
+    return "\n".join(lines)

@@ -14,7 +14,7 @@ from pathlib import Path
 from signal import Signals
 
 from gpudiag.engine.interruption import Interruption
-from gpudiag.host import process_tree
+from gpudiag.host import ctrl_c, process_tree
 from gpudiag.host.process import die_with_parent, spell_exit
 from gpudiag.watch import gauge, relay, settings
 from gpudiag.watch.agent.start import STACKS_SIGNAL
@@ -60,7 +60,7 @@ class Ran:
 
 def run(watch: Watch, folder: Path) -> tuple[Ran, Interruption]:
     """From then on, a signal is only noted, so that there is still a report."""
-    listener = Listener()
+    listener = Listener(watch.command)
     process_tree.adopt_orphans(True)
     supervision = _Supervision(watch, folder, listener)
     try:
@@ -70,6 +70,8 @@ def run(watch: Watch, folder: Path) -> tuple[Ran, Interruption]:
         interruption = Interruption()
         listener.close()
         supervision.close()
+    if listener.ctrl_c and supervision.ran.code == 128 + Signals.SIGINT:
+        ctrl_c.note()
     return supervision.ran, interruption
 
 
@@ -121,7 +123,7 @@ class _Supervision:
                     channel.lost = "its reader did not take it"
             channel.drained(_TO_DIE_S)
             self.ran.lost = self.ran.lost or channel.lost
-            if channel.reader_left and self.ran.status == -Signals.SIGPIPE:
+            if channel.refused and self.ran.status == -Signals.SIGPIPE:
                 self.ran.signalled = Signals.SIGPIPE
         self.ran.census.collect(self._folder)
 
@@ -160,8 +162,17 @@ class _Supervision:
         elif number and number != Signals.SIGCHLD:
             if number in STOPPING:
                 self.ran.signalled = self.ran.signalled or Signals(number)
-            if not self._listener.came_to_all(number) and self.ran.status is None:
-                _send(number, self._child.pid)
+            self._forward(number, self._child.pid)
+
+    def _forward(self, number: int, child: int) -> None:
+        to_the_group = self._listener.came_to_the_group(number)
+        if self.ran.status is not None:
+            return
+        with contextlib.suppress(OSError):
+            if not to_the_group:
+                os.kill(child, number)
+            elif (group := os.getpgid(child)) != os.getpgrp():  # it made its own, as `timeout` does
+                os.killpg(group, number)
 
     def _has_ended(self) -> bool:
         """Adopted orphans are reaped here too."""
@@ -182,10 +193,19 @@ class _Supervision:
             yield tree
             self._heed(self._listener.next(0.02))
 
+    def _can_dump_stacks(self, pid: int) -> bool:
+        """Whether the process catches the signal, and its handler would still write to our file."""
+        with contextlib.suppress(OSError):
+            descriptor = (self._folder / f"{pid}.descriptor").read_text()
+            is_ours = os.path.samefile(
+                f"/proc/{pid}/fd/{descriptor}", self._folder / f"{pid}.stacks"
+            )
+            return is_ours and process_tree.catches(pid, STACKS_SIGNAL)
+        return False
+
     def _stop(self) -> None:
         self.ran.census.look(tree := self._tree())
-        with_stacks = [pid for pid in tree if (self._folder / f"{pid}.stacks").exists()]
-        if able := [pid for pid in with_stacks if process_tree.catches(pid, STACKS_SIGNAL)]:
+        if able := list(filter(self._can_dump_stacks, tree)):
             _send(STACKS_SIGNAL, *able)
             time.sleep(_TO_TELL_S)
         _send(Signals.SIGTERM, *tree)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpudiag.checks.outcome import Outcome, blocked, passed, warned
 from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.model.wording import counted
+from gpudiag.report import excerpt
 from gpudiag.watch.records import Heard
 from gpudiag.watch.settings import Fence
 
@@ -76,7 +77,12 @@ _UNWATCHED = {
 
 def _findings(gaps: dict[str, str], table: dict[str, tuple[str, str]]) -> list[Finding]:
     return [
-        Finding(f"unwatched-{code}", Blame.UNKNOWN, message.format(gaps[code][:200]), action)
+        Finding(
+            f"unwatched-{code}",
+            Blame.UNKNOWN,
+            message.format(excerpt.head(gaps[code], 200)),
+            action,
+        )
         for code, (message, action) in table.items()
         if code in gaps
     ]

@@ -196,13 +196,20 @@ def judge(fault: Fault, found: Inquiry, *, command_failed: bool) -> Outcome:
         )
     finding = replace(
         finding,
-        fingerprint=launch.kernel if launch else "",
+        fingerprint=_traits(fault, found),
         argument=argument_of(found.culprit, launch),
         source=spell(fault.place) if launch else None,
     )
     if fault.kind is Kind.REFUSED and not command_failed:  # an autotuner tries such launches
         return warned(finding, **metrics)
     return replace(failed(finding, **metrics), summary=_summary(finding, launch))
+
+
+def _traits(fault: Fault, found: Inquiry) -> str:
+    """The kernel, the buffer's place among its arguments, the side, and how the fault showed."""
+    side = "" if found.offset is None else "before" if found.offset < 0 else "after"
+    kernel = fault.launch.kernel if fault.launch else ""
+    return f"{kernel} {number_of(found.culprit, fault.launch)} {side} {fault.kind} {fault.error}"
 
 
 def _summary(finding: Finding, launch: Launch | None) -> str:

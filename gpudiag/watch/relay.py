@@ -52,7 +52,8 @@ class Channel:
         self._is_terminal = os.isatty(target)
         self._source, self.entrance = os.openpty() if self._is_terminal else os.pipe()
         self._stop_reader, self._stop = os.pipe()
-        self._ended = self.reader_left = False
+        self._ended = False
+        self.refused = False  # whether a write failed, after which the command gets SIGPIPE
         self.lost: str | None = None  # why some of the output did not get out
         self._original: list[Any] | None = None
         if self._is_terminal:
@@ -96,7 +97,7 @@ class Channel:
             elif ready:
                 if not (count := self._pass_on()):
                     self._ended = True
-                    os.close(self._source)  # so that a writer gets SIGPIPE, if our reader has gone
+                    os.close(self._source)  # so that a writer gets SIGPIPE, if our write failed
                     return
                 left = left and left - count
             elif left is not None:
@@ -116,11 +117,10 @@ class Channel:
             except BlockingIOError:
                 select.select([], [self._target], [])
             except OSError as error:
-                if error.errno == errno.EPIPE or self._is_terminal:
-                    self.reader_left = True
-                    return 0
-                self.lost = error.strerror  # a disk that is full now may have room later
-                break
+                if error.errno != errno.EPIPE and not self._is_terminal:
+                    self.lost = error.strerror
+                self.refused = True
+                return 0
         return len(data)
 
     def drained(self, seconds: float) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpudiag.host.process import die_with_parent, forbid_core_dumps, spell_exit
+from gpudiag.report import excerpt
 from gpudiag.watch import bundle
 from gpudiag.watch.bundle import Plan
 from gpudiag.watch.records import Fault, Launch
@@ -97,4 +98,4 @@ class Replayer:
             return spell_exit(process.returncode) if process.returncode else SOUND
         if failed := re.search(r"(?m)^FAILED: (?:the kernel wrote (\w+)|\w+ returned (.+))", text):
             return failed[2] or WROTE[failed[1]]
-        return f"no launch ({text.rpartition(chr(10))[2][:200]})"
+        return f"no launch ({excerpt.head(text.rpartition(chr(10))[2], 200)})"

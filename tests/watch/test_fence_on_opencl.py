@@ -239,3 +239,19 @@ def test_a_capture_overwrites_nothing(gpudiag):
     for folder in (".", "mine", "mine/below"):
         done = gpudiag("run", "--capture", folder, "--", "touch", "ran")
         assert (done.code, (gpudiag.folder / "ran").exists()) == (2, False)
+
+
+def test_faults_at_different_buffers_of_one_kernel_have_different_fingerprints(fenced):
+    launches = [f"add(queue, (1024,), (64,), {pair}, np.int32(1002))" for pair in ("x, y", "y, z")]
+    small = "z = cl.Buffer(context, flags.READ_WRITE, 4004)\n"
+    marks = {fenced(small + launch).finding()["fingerprint"] for launch in launches}
+    assert len(marks) == 2
+
+
+def test_a_second_capture_goes_beside_the_first_and_holds_no_home_path(watch, gpudiag):
+    program = START.replace("-DONE=1", f"-DONE=1 -DDATA={gpudiag.home}/data") + OVERRUN
+    for folder in ("bug", "bug-1"):
+        done = watch(program, "--capture", "bug", "--no-checks")
+        assert done.result("run.capture")["metrics"]["script"] == f"{folder}/repro.py"
+        launch = json.loads((gpudiag.folder / folder / "launch.json").read_text())
+        assert "-DDATA=~/data" in launch["options"]

@@ -13,6 +13,9 @@ import time
 
 import pytest
 
+from gpudiag.host import process_tree
+from tests.engine.test_survival import eventually
+
 COUNTING = """
 import signal, sys, time
 got = []
@@ -75,6 +78,12 @@ def test_output_that_cannot_be_written_is_no_success(gpudiag):
     assert (done.code, "No space left" in done.err) == (3, True)
 
 
+def test_a_write_error_reaches_the_command(gpudiag):
+    with open("/dev/full", "wb") as full:
+        done = gpudiag("run", "yes", stdout=full)
+    assert (done.code, "No space left" in done.err) == (128 + signal.SIGPIPE, True)
+
+
 def test_a_reader_that_leaves_ends_the_command(gpudiag):
     process = gpudiag.start("run", "yes")
     process.stdout.read(10)
@@ -99,6 +108,20 @@ def test_a_signal_arrives_once(gpudiag, send, number):
     assert (done.code, done.out) == (5, f"got {number:d}\n")
 
 
+def test_a_signal_to_every_process_named_gpudiag_arrives_once(gpudiag):
+    (script := gpudiag.folder / "counting.py").write_text(COUNTING)
+    python = os.path.realpath(sys.executable)
+    process = gpudiag.start("run", python, script.name, start_new_session=True)
+    process.stdout.readline()
+    for pid in filter(str.isdigit, os.listdir("/proc")):  # as `pkill -f gpudiag` does
+        with contextlib.suppress(OSError):
+            if os.getsid(int(pid)) == process.pid and b"gpudiag" in process_tree.read(
+                pid, "cmdline"
+            ):
+                os.kill(int(pid), signal.SIGTERM)
+    assert gpudiag.finish(process).out == "got 15\n"
+
+
 def test_an_interrupted_run_still_writes_its_report(gpudiag):
     process = gpudiag.start("run", "-o", "r.json", "sh", "-c", "echo; exec sleep 99")
     process.stdout.readline()
@@ -108,11 +131,12 @@ def test_an_interrupted_run_still_writes_its_report(gpudiag):
 
 
 @contextlib.contextmanager
-def on_a_terminal(gpudiag, program):
+def on_a_terminal(gpudiag, program=None, words=None, env=None):
     keyboard, terminal = os.openpty()
     fcntl.ioctl(keyboard, termios.TIOCSWINSZ, struct.pack("4H", 31, 97, 0, 0))
     process = gpudiag.start(
-        *("run", sys.executable, "-c", program),
+        *(words or ("run", sys.executable, "-c", program)),
+        env=env,
         **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
         start_new_session=True,
         preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
@@ -147,6 +171,26 @@ def test_ctrl_c_arrives_once(gpudiag):
         until(b"ready\r\n")
         os.write(keyboard, b"\x03")
         assert (until(b"\n").endswith(b"got 2\r\n"), process.wait(60)) == (True, 5)
+
+
+@pytest.mark.parametrize("wrapper", [(), ("timeout", "600")], ids=["plain", "in its own group"])
+def test_ctrl_c_ends_the_command_and_gpudiag_dies_of_it_too(gpudiag, wrapper):
+    """A shell ends its loop only if the program died of the signal."""
+    words = "run", "--", *wrapper, "sh", "-c", "echo ready; exec sleep 600"
+    with on_a_terminal(gpudiag, words=words) as (process, keyboard, until):
+        until(b"ready")
+        os.write(keyboard, b"\x03")
+        assert process.wait(60) == -signal.SIGINT
+
+
+def test_check_dies_of_ctrl_c_after_its_report(gpudiag, planted):
+    env = {**planted("clCreateContext hang"), "HUNG_PIDS": (pids := gpudiag.folder / "pids")}
+    words = "check", "launch.atomics", "-o", "r.json"
+    with on_a_terminal(gpudiag, words=words, env=env) as (process, keyboard, until):
+        eventually(pids.exists)
+        os.write(keyboard, b"\x03")
+        until(b"INCOMPLETE")
+        assert (process.wait(60), (gpudiag.folder / "r.json").exists()) == (-signal.SIGINT, True)
 
 
 def test_modes_that_are_set_on_the_output_reach_the_keyboard(gpudiag):
@@ -185,3 +229,14 @@ def test_a_timeout_shows_every_thread_and_ends_the_tree(watch):
     assert (done.code, done.cause, watch.line("main") in done.err) == (124, "undecided", True)
     time.sleep(0.1)
     assert not os.path.exists(f"/proc/{done.out.strip()}/fd/0")
+
+
+def test_no_stack_is_written_to_a_descriptor_that_the_program_has_reused(watch, gpudiag):
+    program = """
+        import os, time
+        os.closerange(3, 256)
+        files = [open(f"{n}.csv", "w") for n in range(9)]
+        time.sleep(99)
+        """
+    assert watch(program, "--timeout", 2, "--no-checks").code == 124
+    assert [path.read_text() for path in gpudiag.folder.glob("*.csv")] == [""] * 9

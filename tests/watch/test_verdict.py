@@ -104,3 +104,22 @@ def test_every_format_takes_it_and_escapes_stay_text(watch, gpudiag, ending):
     text = (gpudiag.folder / f"out.{ending}").read_text()
     assert ("run.command" in text.replace("\\", ""), "\x1b" in text) == (True, False)
     assert ending != "html" or "<script>CUDA" not in text
+
+
+def test_unrelated_failures_differ_in_their_fingerprints_and_like_ones_do_not(watch):
+    def mark(program):
+        return watch(program).finding("run.command")["fingerprint"]
+
+    programs = [
+        "raise ValueError(1)",
+        "raise KeyError(1)",
+        "def load(): raise ValueError(1)\nload()",
+        "import os; os.kill(os.getpid(), 9)",
+        ["cat", "/missing/1"],
+        ["cat", "/"],
+        ["missing"],
+    ]
+    marks = list(map(mark, programs))
+    assert len(set(marks)) == len(programs)
+    assert mark("\n\nraise ValueError('another')") == marks[0]
+    assert mark(["cat", "/missing/2"]) == marks[4]

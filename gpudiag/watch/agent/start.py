@@ -23,7 +23,10 @@ def _introduce(folder: str) -> None:
 
         with contextlib.suppress(OSError):
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-            faulthandler.register(STACKS_SIGNAL, os.open(f"{folder}/{os.getpid()}.stacks", flags))
+            descriptor = os.open(f"{folder}/{os.getpid()}.stacks", flags)
+            # The program may close it and reuse its number, so the parent checks it before it asks.
+            _leave(folder, "descriptor", b"%d" % descriptor)
+            faulthandler.register(STACKS_SIGNAL, descriptor)
 
 
 def _leave_libraries(folder: str) -> None:

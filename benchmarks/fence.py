@@ -21,7 +21,7 @@ from gpudiag.backends.protocol import Edge
 from gpudiag.model.device import Backend
 from gpudiag.replay import probes
 from gpudiag.replay.case import Arg, Case, Program, Role
-from gpudiag.replay.trial import Placement
+from gpudiag.replay.protocol import Placement
 
 PEERS = {"cuda": ["compute-sanitizer"], "opencl": ["oclgrind"]}
 SIDES = {"cuda": 8192, "opencl": 512}

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.rigs import corpus
+from tests.support import corpus
 
 
 def tally(name, language, bug):

@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.rigs import fleet
+from tests.support import fleet
 
 PARSE = (
     "import glob, json, sys\nfor f in glob.glob(sys.argv[1] + '/*'): json.loads(open(f, "

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.rigs import programs
+from tests.support import programs
 
 
 def peer(case):

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-from gpudiag.checks import declaration, outcome
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Scope, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, not_applicable, passed
 from gpudiag.kernels import Source
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding, Metric
+from gpudiag.probe import declaration, outcome
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Scope, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, not_applicable, passed
 
 __all__ = ["Bench", "Source", "check", "failed", "not_applicable", "passed", "warned"]
 

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import settings
 
 from gpudiag.host import icds
-from tests.rigs.product import Product
+from tests.support.product import Product
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
-RIGS = Path(__file__).parent / "rigs"
+SUPPORT = Path(__file__).parent / "support"
 PYOPENCL = Path(importlib.util.find_spec("pyopencl").origin).parent
 _INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 
@@ -46,7 +46,7 @@ def compiled(tmp_path_factory):
 
     def build(source, name):
         library = tmp_path_factory.mktemp("lib") / name
-        command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", library, RIGS / source]
+        command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", library, SUPPORT / source]
         subprocess.run([*command, "-ldl"], check=True)
         return library
 
@@ -55,7 +55,7 @@ def compiled(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def planted(compiled):
-    """The environment in which an OpenCL call misbehaves: see rigs/opencl_faults.c."""
+    """The environment in which an OpenCL call misbehaves: see support/opencl_faults.c."""
     shim = compiled("opencl_faults.c", "libfaults.so")
     loaders = [*PYOPENCL.parent.glob("pyopencl*/**/libOpenCL*"), "libOpenCL.so.1"]
     return lambda fault: {"LD_PRELOAD": shim, "REAL_OPENCL": loaders[0], "PLANTED": fault}
@@ -63,7 +63,7 @@ def planted(compiled):
 
 @pytest.fixture(scope="session")
 def with_nvml(compiled, stand_in):
-    """As `stand_in`, and NVML is rigs/libnvidia-ml.c."""
+    """As `stand_in`, and NVML is support/libnvidia-ml.c."""
     folder = compiled("libnvidia-ml.c", "libnvidia-ml.so.1").parent
 
     def environment(**fakes):
@@ -75,7 +75,7 @@ def with_nvml(compiled, stand_in):
 
 @pytest.fixture(scope="session")
 def stand_in(compiled):
-    """The environment in which libcuda is rigs/libcuda.c, with the given FAKE_ settings."""
+    """The environment in which libcuda is support/libcuda.c, with the given FAKE_ settings."""
     folder = compiled("libcuda.c", "libcuda.so.1").parent
     return lambda **fakes: {
         "LD_LIBRARY_PATH": folder,
@@ -86,7 +86,7 @@ def stand_in(compiled):
 
 @pytest.fixture(scope="session")
 def host_cuda(compiled):
-    """The environment in which `torch` and its driver are those of rigs/host_cuda."""
+    """The environment in which `torch` and its driver are those of support/host_cuda."""
     folder = compiled("host_cuda/libcuda.c", "libcuda.so.1").parent
     for name in ("libcupti.so.13", "libcublas.so.13"):
         shutil.copy(compiled("host_cuda/beside.c", name), folder)
@@ -95,7 +95,7 @@ def host_cuda(compiled):
     return {
         "LD_LIBRARY_PATH": folder,
         "CUDA_HOME": home,
-        "PYTHONPATH": str(RIGS / "host_cuda"),
+        "PYTHONPATH": str(SUPPORT / "host_cuda"),
     }
 
 

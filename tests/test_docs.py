@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.rigs.product import ROOT
+from tests.support.product import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -12,7 +12,7 @@ import junitparser
 import pytest
 import yaml
 
-from tests.rigs.product import ROOT
+from tests.support.product import ROOT
 
 pytestmark = pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 

@@ -1,6 +1,6 @@
 """The way into each backend. A vendor's package is imported only when it is called for."""
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Blocked
 from gpudiag.backends.listing import Listing
 from gpudiag.backends.protocol import Bridge, Context
@@ -19,7 +19,7 @@ def list_devices(backend: Backend) -> Listing:
 
 def open_context(device: Device, *, fresh: bool) -> Context:
     """On CUDA, a context of its own if `fresh`, or else the process's primary one."""
-    trail.calling("")
+    breadcrumbs.calling("")
     if device.backend is Backend.CUDA:
         from gpudiag.backends.cuda.context import CudaContext
 
@@ -33,11 +33,11 @@ def open_context(device: Device, *, fresh: bool) -> Context:
 
 def open_bridge(first: Device, second: Device, nbytes: int) -> Bridge:
     """For devices of one platform. It lasts as long as the process."""
-    trail.calling("")
+    breadcrumbs.calling("")
     if first.backend is Backend.CUDA:
-        from gpudiag.backends.cuda.bridge import CudaBridge
+        from gpudiag.backends.cuda.peer_copy import CudaBridge
 
         return CudaBridge(first.index, second.index, nbytes)
-    from gpudiag.backends.opencl.bridge import OpenclBridge
+    from gpudiag.backends.opencl.peer_copy import OpenclBridge
 
     return OpenclBridge(first, second, nbytes)

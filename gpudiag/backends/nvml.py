@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Absent, DriverError
 from gpudiag.backends.listing import Listing, Load, Process
 
@@ -58,7 +58,7 @@ def library() -> Any:
         import pynvml
     except ImportError as error:
         raise Absent("nvidia-ml-py is not installed") from error
-    trail.calling("nvmlInit")
+    breadcrumbs.calling("nvmlInit")
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
@@ -70,7 +70,7 @@ def library() -> Any:
 def ask(function: str, *args: object) -> Any:
     """NVML's answer, or None if it gives none. Raises DriverError for a GPU that is broken."""
     nvml = library()
-    trail.calling(function)
+    breadcrumbs.calling(function)
     if not hasattr(nvml, function):  # older bindings
         return None
     try:

@@ -4,7 +4,6 @@ from gpudiag.checks.access import compaction, overrun
 from gpudiag.checks.cache import binary, concurrent, damage, reload, stale, user
 from gpudiag.checks.compute import stress, units
 from gpudiag.checks.context import cycles, exit, leak, mix, primary, teardown, threads
-from gpudiag.checks.declaration import Check
 from gpudiag.checks.health import ecc, links, repairs, throttling, xid
 from gpudiag.checks.launch import atomics, grid, limits, loops, shared, shared_excess
 from gpudiag.checks.link import device, host, peer
@@ -21,6 +20,7 @@ from gpudiag.checks.setup import (
     visibility,
 )
 from gpudiag.checks.stream import agree, callback, cublas, fault, latency, order, pool, wait
+from gpudiag.probe.declaration import Check
 
 CATALOGUE: tuple[Check, ...] = (
     driver.CHECK,

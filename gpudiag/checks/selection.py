@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from gpudiag.checks.declaration import Check
-from gpudiag.checks.level import Level
 from gpudiag.model.wording import did_you_mean
+from gpudiag.probe.declaration import Check
+from gpudiag.probe.level import Level
 
 
 class BadPattern(Exception):

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.protocol import Context
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.outcome import Outcome, failed, passed, wrong_result
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.outcome import Outcome, failed, passed, wrong_result
 
 Stages = Mapping[str, bool]  # the keys are words that can follow "a wrong result"
 
@@ -13,7 +13,7 @@ Stages = Mapping[str, bool]  # the keys are words that can follow "a wrong resul
 def prove(bench: Bench, context: Context, stage: str) -> dict[str, bool]:
     from gpudiag.checks.workloads.chain import works
 
-    trail.at(stage)
+    breadcrumbs.at(stage)
     return {stage: works(context, bench.rng())}
 
 

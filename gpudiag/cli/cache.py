@@ -5,11 +5,11 @@ import shlex
 
 import click
 
-from gpudiag.checks.bench import Options
 from gpudiag.checks.cache import user
 from gpudiag.cli import options, running
 from gpudiag.cli.delivery import Delivery
 from gpudiag.engine.request import Request
+from gpudiag.probe.bench import Options
 
 
 @click.group("cache")

@@ -4,11 +4,11 @@ import json
 
 import click
 
-from gpudiag.checks.declaration import Check, Scope
 from gpudiag.checks.selection import BadPattern, matching
 from gpudiag.cli import options, terminal
 from gpudiag.cli import patterns as naming
 from gpudiag.cli.exit_codes import DEFAULT
+from gpudiag.probe.declaration import Check, Scope
 from gpudiag.report.page import Page
 
 

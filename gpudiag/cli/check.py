@@ -6,15 +6,15 @@ import shutil
 import click
 from click.core import ParameterSource
 
-from gpudiag.checks.bench import Options
-from gpudiag.checks.declaration import Check
-from gpudiag.checks.level import Level
 from gpudiag.cli import config, options, running
 from gpudiag.cli import patterns as naming
 from gpudiag.cli.delivery import Delivery
 from gpudiag.cli.exit_codes import CONVENTIONS
 from gpudiag.engine.request import Request
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Options
+from gpudiag.probe.declaration import Check
+from gpudiag.probe.level import Level
 
 
 def _interpreter(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:

@@ -20,7 +20,7 @@ from gpudiag.explain.lookup import SUCCESS, look_up
 from gpudiag.explain.output import Explanation
 from gpudiag.explain.source import Unreadable
 from gpudiag.host import identity
-from gpudiag.knowledge import vocabulary
+from gpudiag.knowledge import error_codes
 from gpudiag.knowledge.advice import classes
 from gpudiag.model.wording import counted, did_you_mean
 from gpudiag.report.page import printable
@@ -37,7 +37,7 @@ def _read(events: Events, name: str) -> None:
                 terminal.complain("Paste the log, then press Ctrl-D.")
             events.read("stdin", sys.stdin.buffer)
     except OSError as error:
-        hint = "" if "." in name or "/" in name else did_you_mean(name, vocabulary.errors())
+        hint = "" if "." in name or "/" in name else did_you_mean(name, error_codes.errors())
         raise BadInput(printable(f"{name} cannot be read: {error.strerror}.{hint}")) from error
     except Unreadable as error:
         raise BadInput(printable(f"{'The input' if name == '-' else name} {error}.")) from error
@@ -91,10 +91,10 @@ def _checked(
     explanation: Explanation, devices: tuple[str, ...], deadline: float | None, *, allow_cpu: bool
 ) -> tuple[Explanation, Signals | None]:
     from gpudiag.checks.catalogue import CATALOGUE
-    from gpudiag.checks.level import Level
     from gpudiag.checks.selection import select
     from gpudiag.cli import running
     from gpudiag.engine.request import Request
+    from gpudiag.probe.level import Level
 
     root = explanation.diagnoses[0]
     patterns = classes()[root.failure_class].checks

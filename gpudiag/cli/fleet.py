@@ -10,7 +10,6 @@ import click
 from click.core import ParameterSource
 
 from gpudiag.checks.catalogue import CATALOGUE
-from gpudiag.checks.level import Level
 from gpudiag.cli import options, running, terminal
 from gpudiag.cli import patterns as naming
 from gpudiag.cli.delivery import Delivery
@@ -18,11 +17,12 @@ from gpudiag.cli.exit_codes import BadInput
 from gpudiag.cli.report import load
 from gpudiag.fleet.files import add_files
 from gpudiag.fleet.merge import Merger
+from gpudiag.probe.level import Level
 from gpudiag.report import suspects
 from gpudiag.report.page import printable
 
 if TYPE_CHECKING:
-    from gpudiag.fleet.visit import Engine, Order
+    from gpudiag.fleet.scheduler import Engine, Order
 
 DEADLINES = {Level.GATE: 120.0, Level.STANDARD: 600.0, Level.DEEP: 3600.0}
 
@@ -124,8 +124,8 @@ def command(
     level, duration = Level(for_check["level"]), for_check["duration"] or 0
     naming.chosen(CATALOGUE, patterns, level, provoke=False, duration=duration, deadline=deadline)
     from gpudiag.fleet.ray import Ray
+    from gpudiag.fleet.scheduler import Order
     from gpudiag.fleet.slurm import Slurm
-    from gpudiag.fleet.visit import Order
 
     until = time.monotonic() + (deadline or DEADLINES[level] + duration)
     order = Order((*_spelled(for_check), "--", *patterns), program or (), until)
@@ -170,8 +170,8 @@ def _run(
 
     from gpudiag.cli.progress import of_nodes
     from gpudiag.engine.interruption import Interruption
-    from gpudiag.fleet.campaign import Campaign
-    from gpudiag.fleet.visit import NoFleet
+    from gpudiag.fleet.run import Campaign
+    from gpudiag.fleet.scheduler import NoFleet
 
     interruption = Interruption()
     try:

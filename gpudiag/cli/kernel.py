@@ -10,7 +10,7 @@ from gpudiag.cli.delivery import Delivery
 from gpudiag.cli.exit_codes import BadInput
 from gpudiag.engine.request import Request
 from gpudiag.host.files import why_unwritable
-from gpudiag.replay import recipe as recipes
+from gpudiag.kernel import spec as recipes
 from gpudiag.replay.case import BadCase, Case
 from gpudiag.report.page import printable
 
@@ -85,7 +85,7 @@ def command(
 
     Exit codes: 0 no finding, 1 a finding, 2 wrong arguments or a compile error, 3 incomplete.
     """
-    from gpudiag.replay.kernel_task import KernelTask
+    from gpudiag.kernel.task import KernelTask
 
     try:
         recipe = recipes.Recipe(

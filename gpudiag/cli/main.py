@@ -14,7 +14,7 @@ def _head_start(arguments: list[str]) -> None:
         and sys.platform == "linux"
         and not {"-h", "--help"} & {*arguments}
     ):
-        from gpudiag.engine.spawn import head_start
+        from gpudiag.workers.spawn import head_start
 
         head_start(
             "setup.list-cuda",

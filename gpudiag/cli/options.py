@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from gpudiag.checks.level import Level
 from gpudiag.cli.delivery import Delivery
 from gpudiag.host.files import why_unwritable
 from gpudiag.model.device import Backend
+from gpudiag.probe.level import Level
 from gpudiag.report.formats import FORMATS, for_extension
 
 HANG_TIMEOUT = 30

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import click
 
-from gpudiag.checks import plugins
 from gpudiag.checks.catalogue import CATALOGUE
-from gpudiag.checks.declaration import Check
-from gpudiag.checks.level import Level
 from gpudiag.checks.selection import BadPattern, select
+from gpudiag.probe import plugins
+from gpudiag.probe.declaration import Check
+from gpudiag.probe.level import Level
 
 
 def _complete(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:

@@ -16,7 +16,7 @@ from gpudiag.model.report import Report
 from gpudiag.report.page import printable
 
 if TYPE_CHECKING:
-    from gpudiag.watch.settings import Watch
+    from gpudiag.run.settings import Watch
 
 _ALIGNMENTS = [str(1 << power) for power in range(10)]
 
@@ -86,12 +86,12 @@ def command(
     """
     if sys.platform != "linux":
         raise click.UsageError("This runs on Linux only, which includes WSL.")
-    from gpudiag.watch.settings import Fence, Watch
+    from gpudiag.run.settings import Fence, Watch
 
     if capture and fence_only:
         raise click.UsageError("--capture needs the launches that --fence-only leaves unwatched.")
     if capture:
-        from gpudiag.watch.capture import why_unusable
+        from gpudiag.run.capture import why_unusable
 
         if reason := why_unusable(capture):
             raise BadInput(printable(f"--capture {capture} cannot be used: {reason}."))
@@ -104,8 +104,8 @@ def command(
 
 def _run(watch: "Watch", delivery: Delivery) -> int:
     from gpudiag.host import folders
-    from gpudiag.watch import command as running_it
-    from gpudiag.watch.xids import Xids
+    from gpudiag.run import command as running_it
+    from gpudiag.run.xids import Xids
 
     try:
         folder = folders.make_scratch(os.environ)
@@ -123,7 +123,7 @@ def _run(watch: "Watch", delivery: Delivery) -> int:
             return ran.code or DEFAULT.incomplete * bool(ran.lost)
         from gpudiag.cli import running
         from gpudiag.engine.request import Request
-        from gpudiag.watch.aftermath import Aftermath, Context
+        from gpudiag.run.postmortem import Aftermath, Context
 
         request = Request(
             command=running.command_line(),

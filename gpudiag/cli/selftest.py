@@ -4,12 +4,12 @@ import shlex
 
 import click
 
-from gpudiag.checks.bench import Options
 from gpudiag.checks.selftest.catalogue import SELFTESTS
 from gpudiag.cli import options, running
 from gpudiag.cli.delivery import Delivery
 from gpudiag.engine.request import Request
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Options
 from gpudiag.report.summary import with_seed
 
 

@@ -7,21 +7,21 @@ import time
 from dataclasses import dataclass, replace
 
 from gpudiag.backends.listing import Listing
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Step
-from gpudiag.checks.outcome import Outcome, blocked, failed
-from gpudiag.checks.survey import NVML, Survey
-from gpudiag.engine.crew import Crew
 from gpudiag.engine.evaluate import returned, trouble
 from gpudiag.engine.identity import identify
 from gpudiag.engine.jobs import to_result
 from gpudiag.engine.listing_probe import PREFIX, probe
 from gpudiag.engine.request import Request
-from gpudiag.engine.supervisor import Attempt
 from gpudiag.host import icds, pci
 from gpudiag.host.tree import Tree
 from gpudiag.model.device import Api, Backend, Device
 from gpudiag.model.result import Blame, Finding, How, Result, SkipReason, Status
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Step
+from gpudiag.probe.inventory import NVML, Survey
+from gpudiag.probe.outcome import Outcome, blocked, failed
+from gpudiag.workers.pool import Crew
+from gpudiag.workers.supervisor import Attempt
 
 _STEP = Step(probe)
 

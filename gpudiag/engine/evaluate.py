@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpudiag.checks.declaration import Check, Risked, Step
-from gpudiag.checks.outcome import ASK_THE_VENDOR, Outcome, blocked, failed, not_applicable
-from gpudiag.engine.protocol import Cause, Raised
-from gpudiag.engine.supervisor import Attempt
 from gpudiag.host.limits import Limit
 from gpudiag.knowledge import failures
 from gpudiag.model.codec import decode, encode
 from gpudiag.model.result import Blame, Ending, Finding, How, Metric, Status, fingerprint
+from gpudiag.probe.declaration import Check, Risked, Step
+from gpudiag.probe.outcome import ASK_THE_VENDOR, Outcome, blocked, failed, not_applicable
+from gpudiag.workers.protocol import Cause, Raised
+from gpudiag.workers.supervisor import Attempt
 
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGXFSZ")
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from gpudiag.checks.outcome import Outcome, failed, passed
 from gpudiag.host import pci
 from gpudiag.model.device import Device, DeviceKind
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
+from gpudiag.probe.outcome import Outcome, failed, passed
 
 _INTEGRATED_INTEL = "0000:00:02.0"  # where every Intel processor has its GPU
 

@@ -5,14 +5,14 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gpudiag.checks.bench import Options
-from gpudiag.checks.declaration import Check, Scope
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome
 from gpudiag.engine.request import Request
-from gpudiag.engine.supervisor import Attempt
 from gpudiag.model.device import Backend, Device
 from gpudiag.model.result import Result, SkipReason, Status, fingerprint
+from gpudiag.probe.bench import Options
+from gpudiag.probe.declaration import Check, Scope
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome
+from gpudiag.workers.supervisor import Attempt
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,15 @@
 """What a worker runs to list one API's devices."""
 
-from gpudiag.backends import entry, nvml, trail
+from gpudiag.backends import breadcrumbs, entry, nvml
 from gpudiag.backends.listing import Listing
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.survey import NVML
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.inventory import NVML
 
 PREFIX = "setup.list-"
 
 
 def probe(bench: Bench) -> Listing:
     api = bench.check.removeprefix(PREFIX)
-    trail.at("while listing devices")
+    breadcrumbs.at("while listing devices")
     return nvml.list_loads() if api == NVML else entry.list_devices(Backend(api))

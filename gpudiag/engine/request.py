@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from gpudiag.checks.bench import Options
-from gpudiag.checks.declaration import Check, Company, Scope
 from gpudiag.engine.acceptance import Rule
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Result
+from gpudiag.probe.bench import Options
+from gpudiag.probe.declaration import Check, Company, Scope
 
 if TYPE_CHECKING:
     from gpudiag.engine.task import Task

@@ -12,10 +12,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from gpudiag import __version__
-from gpudiag.checks.declaration import Scope
 from gpudiag.engine import choice, jobs
 from gpudiag.engine.acceptance import accept
-from gpudiag.engine.crew import Crew
 from gpudiag.engine.discovery import Discovery
 from gpudiag.engine.gpu_count import judge_count
 from gpudiag.engine.interruption import Interruption
@@ -27,6 +25,8 @@ from gpudiag.model.device import Device, DeviceKind
 from gpudiag.model.report import Node, Report, decide
 from gpudiag.model.result import Result
 from gpudiag.model.wording import counted
+from gpudiag.probe.declaration import Scope
+from gpudiag.workers.pool import Crew
 
 
 def run(request: Request, interruption: Interruption, watcher: Watcher) -> Report:

@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Company, Scope
-from gpudiag.checks.outcome import Outcome, blocked, not_applicable
-from gpudiag.checks.survey import NVML, Survey
-from gpudiag.engine.crew import Crew
+from gpudiag.engine.context_slots import HOST, MOST, Rooms, room_on
 from gpudiag.engine.evaluate import evaluate, obstacle, trouble
 from gpudiag.engine.jobs import Job, to_result
 from gpudiag.engine.request import Request, Watcher
-from gpudiag.engine.rooms import HOST, MOST, Rooms, room_on
-from gpudiag.engine.supervisor import Attempt
 from gpudiag.host.process import usable_cpus
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding, How, Result, Status
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Company, Scope
+from gpudiag.probe.inventory import NVML, Survey
+from gpudiag.probe.outcome import Outcome, blocked, not_applicable
+from gpudiag.workers.pool import Crew
+from gpudiag.workers.supervisor import Attempt
 
 HANGS_TO_GIVE_UP = 2
 

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from gpudiag.checks.outcome import Outcome, blocked
-from gpudiag.engine.crew import Crew
 from gpudiag.engine.jobs import to_result
-from gpudiag.engine.supervisor import Attempt
 from gpudiag.model.device import Device
 from gpudiag.model.result import Result
+from gpudiag.probe.outcome import Outcome, blocked
+from gpudiag.workers.pool import Crew
+from gpudiag.workers.supervisor import Attempt
 
 
 class Task(ABC):

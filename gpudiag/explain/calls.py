@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from gpudiag.knowledge import table
-from gpudiag.knowledge.wordings import Numbering
+from gpudiag.knowledge.signatures import Numbering
 from gpudiag.model.codec import decode
 
 _table = functools.cache(table)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
-from gpudiag.explain.cues import squeeze
-from gpudiag.explain.passage import passages
+from gpudiag.explain.context import passages
+from gpudiag.explain.patterns import squeeze
+from gpudiag.explain.prefilter import Repeats, Sieve
 from gpudiag.explain.recognise import quote, recognise
-from gpudiag.explain.sift import Repeats, Sieve
 from gpudiag.explain.source import Source
 from gpudiag.knowledge.advice import Advice
 

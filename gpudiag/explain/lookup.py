@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from gpudiag.explain.diagnosis import Diagnosis, Relation, of_advice
-from gpudiag.knowledge import vocabulary, wordings
-from gpudiag.knowledge.vocabulary import Error
+from gpudiag.knowledge import error_codes, signatures
+from gpudiag.knowledge.error_codes import Error
 
 _NUMBER = re.compile(
     r"(?ai)([a-z][a-z_ ]{0,40}?)?(?:[ _:=(#]*|(?<=[a-z])-)(-?\d{1,9}|0x[0-9a-f]{1,8})\)?"
@@ -19,7 +19,7 @@ SUCCESS = re.compile(
 
 
 def _named(text: str) -> list[Error]:
-    by_name = {name.lower(): error for name, error in vocabulary.errors().items()}
+    by_name = {name.lower(): error for name, error in error_codes.errors().items()}
     return [by_name[name] for prefix in _PREFIXES if (name := (prefix + text).lower()) in by_name]
 
 
@@ -33,7 +33,7 @@ def _numbered(text: str) -> list[Error] | None:
     ]
     vendors = [
         vendor
-        for numbering in wordings.numberings()
+        for numbering in signatures.numberings()
         if not words or words[-1] in numbering.words
         for vendor in numbering.vendors
     ]
@@ -42,8 +42,8 @@ def _numbered(text: str) -> list[Error] | None:
     number = int(match[2], 16 if "x" in match[2].lower() else 10)
     if words:  # OpenCL's are all negative, and no one else's are
         number = -abs(number) if vendors == ["opencl"] else abs(number)
-    current = vocabulary.by_number(vendors, number)
-    return current if current and words else current + vocabulary.by_old_number(vendors, number)
+    current = error_codes.by_number(vendors, number)
+    return current if current and words else current + error_codes.by_old_number(vendors, number)
 
 
 def look_up(text: str) -> list[Diagnosis] | None:

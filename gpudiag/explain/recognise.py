@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 
-from gpudiag.explain.cues import Cue, Message, Name, cues, squeeze
-from gpudiag.explain.passage import Passage
+from gpudiag.explain.context import Passage
+from gpudiag.explain.patterns import Cue, Message, Name, cues, squeeze
 from gpudiag.explain.structure import Rule
-from gpudiag.knowledge import vocabulary, wordings
+from gpudiag.knowledge import error_codes, signatures
 from gpudiag.knowledge.advice import Advice, Role
-from gpudiag.knowledge.wordings import Numbering, Signature
+from gpudiag.knowledge.signatures import Numbering, Signature
 from gpudiag.report import excerpt
 
 # A message as common as "invalid argument" is a vendor's only if one of these is beside it.
@@ -88,9 +88,11 @@ def _holds(signature: Signature, passage: Passage) -> bool:
     )
 
 
-def _in_context(error: vocabulary.Error, passage: Passage) -> Advice:
+def _in_context(error: error_codes.Error, passage: Passage) -> Advice:
     """A number means what its name would mean beside the same call."""
-    named = (s for s in wordings.signatures() if error.name in s.texts and s.line and not s.general)
+    named = (
+        s for s in signatures.signatures() if error.name in s.texts and s.line and not s.general
+    )
     return next((s.advice for s in named if _holds(s, passage)), error.advice)
 
 
@@ -100,13 +102,13 @@ def _numbered(numbering: Numbering, passage: Passage) -> Iterator[Match]:
     texts = passage.readings if passage.is_wrapped else [*passage.readings, passage.own]
     for found in (each for p in patterns for text in texts for each in p.finditer(text)):
         number = int(found.groups()[-1])
-        errors = vocabulary.by_number(numbering.vendors, number) or vocabulary.by_old_number(
+        errors = error_codes.by_number(numbering.vendors, number) or error_codes.by_old_number(
             numbering.vendors, number
         )
         if errors:
             yield Match(_in_context(errors[0], passage), errors[0].name, Weight.NUMBER, range(0))
         elif "NVRM" in found.string and "xid" in numbering.vendors:
-            yield Match(vocabulary.xid(number), f"Xid {number}", Weight.NUMBER, range(0))
+            yield Match(error_codes.xid(number), f"Xid {number}", Weight.NUMBER, range(0))
 
 
 def _matches(cue: Cue, span: range, passage: Passage) -> Iterator[Match]:

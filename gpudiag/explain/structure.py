@@ -15,7 +15,7 @@ from gpudiag.explain.calls import apis
 from gpudiag.knowledge.advice import Advice, Role, advice_of
 
 if TYPE_CHECKING:
-    from gpudiag.explain.passage import Passage
+    from gpudiag.explain.context import Passage
 
 _MEANINGS = {
     "call": ("other", "A GPU call failed, for a reason that gpudiag does not know."),

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from gpudiag.explain.sift import LONGEST
+from gpudiag.explain.prefilter import LONGEST
 from gpudiag.report import colours
 
 _SPELLED_COLOUR = re.compile(colours.SPELLED.encode())

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpudiag.fleet.children import Child
-from gpudiag.fleet.visit import Answer, Engine, NoFleet, Order, digest_of, not_tested
+from gpudiag.fleet.scheduler import Answer, Engine, NoFleet, Order, digest_of, not_tested
 
 MARK = b"gpudiag-event "
 _ENDING_S = 10.0

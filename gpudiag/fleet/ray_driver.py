@@ -15,7 +15,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gpudiag.fleet.ray import MARK
-from gpudiag.fleet.visit import Order
+from gpudiag.fleet.scheduler import Order
 
 _REAL_HOME = "GPUDIAG_REAL_HOME"
 _IDLED_AWAY = 4  # a DeathReason: the autoscaler had no more use for it

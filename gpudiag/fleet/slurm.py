@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpudiag.fleet.children import Child
-from gpudiag.fleet.visit import Answer, Engine, NoFleet, Order, digest_of, not_tested
+from gpudiag.fleet.scheduler import Answer, Engine, NoFleet, Order, digest_of, not_tested
 from gpudiag.report import excerpt
 
 AT_ONCE = 512

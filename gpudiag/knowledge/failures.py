@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from gpudiag.knowledge import table, vocabulary
+from gpudiag.knowledge import error_codes, table
 from gpudiag.knowledge.advice import Role, classes
 from gpudiag.model.codec import decode
 from gpudiag.model.result import Blame
@@ -34,7 +34,7 @@ def for_error(name: str) -> CheckAdvice:
 
     Without that, the error would blame the program, and so here it blames the driver.
     """
-    known = vocabulary.errors().get(name)
+    known = error_codes.errors().get(name)
     if not known or known.advice.role is not Role.SPECIFIC:
         return _table().unknown
     usual = known.advice

@@ -14,10 +14,10 @@ from gpudiag.model.result import Metric
 from gpudiag.model.wording import counted
 from gpudiag.replay import probes, traits
 from gpudiag.replay.case import Case, Fill, Role
-from gpudiag.replay.flaw import Flaw, Proof, never
-from gpudiag.replay.lab import Lab
-from gpudiag.replay.narrowing import narrow
-from gpudiag.replay.trial import ALIGNMENT, MARGIN, VAST, Ask, Placement, Seen, Signature, Stray
+from gpudiag.replay.defect import Flaw, Proof, never
+from gpudiag.replay.protocol import ALIGNMENT, MARGIN, VAST, Ask, Placement, Seen, Signature, Stray
+from gpudiag.replay.reduce import narrow
+from gpudiag.replay.session import Lab
 
 CHECK, CODE = "kernel.bounds", "out-of-bounds"
 FAULTS_FOR_DISTANCE, SECONDS_FOR_DISTANCE = 3, 15.0

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpudiag.backends.protocol import Fence
-from gpudiag.checks.bench import Bench
 from gpudiag.model.wording import counted
+from gpudiag.probe.bench import Bench
 from gpudiag.replay import fit, probes, traits
 from gpudiag.replay.bounds import Bounds
 from gpudiag.replay.case import Case, Fill
-from gpudiag.replay.flaw import Flaw, Proof, never
-from gpudiag.replay.lab import Lab
-from gpudiag.replay.trial import Ask, Seen, Signature
+from gpudiag.replay.defect import Flaw, Proof, never
+from gpudiag.replay.protocol import Ask, Seen, Signature
+from gpudiag.replay.session import Lab
 
 LAUNCH, BOUNDS, RACE, UNINITIALIZED = STAGES = tuple(
     f"kernel.{name}" for name in ("launch", "bounds", "race", "uninitialized")

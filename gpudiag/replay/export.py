@@ -13,9 +13,9 @@ from gpudiag.backends.protocol import Edge, Fence
 from gpudiag.model.device import Backend
 from gpudiag.replay import cuda_source, sources, traits
 from gpudiag.replay.case import Case, Fill, Role
-from gpudiag.replay.flaw import Flaw, Proof
+from gpudiag.replay.defect import Flaw, Proof
+from gpudiag.replay.protocol import Signature
 from gpudiag.replay.scripts import Ran
-from gpudiag.replay.trial import Signature
 from gpudiag.report.page import printable
 
 SHOWN = "FAILED: "  # how a script's last line starts, where it does not crash

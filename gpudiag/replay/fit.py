@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterator
 
+from gpudiag.kernel.arguments import C_NAMES, SIZES
 from gpudiag.model.device import Backend
 from gpudiag.model.wording import counted, size
-from gpudiag.replay.arguments import C_NAMES, SIZES
 from gpudiag.replay.case import Arg, BadCase, Case, Role
-from gpudiag.replay.trial import Parameter, Signature
+from gpudiag.replay.protocol import Parameter, Signature
 
 _FORMS = {
     Role.BUFFER: "a buffer, TYPE[COUNT]",

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 from gpudiag.backends.errors import LaunchRefused
 from gpudiag.backends.protocol import Context
-from gpudiag.checks.bench import Bench
 from gpudiag.model.codec import decode
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
 from gpudiag.replay import traits
 from gpudiag.replay.case import BadCase, Program
-from gpudiag.replay.trial import Ask, Difference, Seen
+from gpudiag.replay.protocol import Ask, Difference, Seen
 
 if TYPE_CHECKING:
-    from gpudiag.replay.rig.compare import Results
-    from gpudiag.replay.rig.launches import Launcher, Rig
+    from gpudiag.replay.runner.compare import Results
+    from gpudiag.replay.runner.launches import Launcher, Rig
 
 FEWEST_REPEATS, MOST_REPEATS = 2, 400
 _launchers: dict[Program, Launcher] = {}
@@ -28,12 +28,12 @@ _launchers: dict[Program, Launcher] = {}
 def rig_for(context: Context, program: Program) -> Rig:
     if program.backend is Backend.CUDA:
         from gpudiag.backends.cuda.context import CudaContext
-        from gpudiag.replay.rig.on_cuda import CudaRig
+        from gpudiag.replay.runner.on_cuda import CudaRig
 
         assert isinstance(context, CudaContext)
         return CudaRig(context, program)
     from gpudiag.backends.opencl.context import OpenclContext
-    from gpudiag.replay.rig.on_opencl import OpenclRig
+    from gpudiag.replay.runner.on_opencl import OpenclRig
 
     assert isinstance(context, OpenclContext)
     return OpenclRig(context, program)
@@ -42,7 +42,7 @@ def rig_for(context: Context, program: Program) -> Rig:
 def _probe(work: Callable[[Launcher, Ask], Seen]) -> Callable[[Bench], Seen]:
     @functools.wraps(work, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
     def probe(bench: Bench) -> Seen:
-        from gpudiag.replay.rig.launches import Launcher, TimedOut
+        from gpudiag.replay.runner.launches import Launcher, TimedOut
 
         ask = decode(Ask, bench.payload)
         try:
@@ -66,7 +66,7 @@ def _baseline(launcher: Launcher, ask: Ask) -> Results:
 
 
 def _compare(launcher: Launcher, ask: Ask, a: Results, b: Results) -> Difference | None:
-    from gpudiag.replay.rig.compare import difference
+    from gpudiag.replay.runner.compare import difference
 
     has_atomics = launcher.rig.signature.has_atomics
     return difference(a, b, ask.case, launcher.inputs, has_atomics=has_atomics)
@@ -126,7 +126,7 @@ def other_garbage(launcher: Launcher, ask: Ask) -> Seen:
     """Bytes that the kernel leaves as they were, whatever they were, are no result of it."""
     import numpy as np
 
-    from gpudiag.replay.rig import data
+    from gpudiag.replay.runner import data
 
     first, number = _baseline(launcher, ask), ask.argument
     arg, shuffles = ask.case.args[number], launcher.rig.signature.has_atomics

@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpudiag.checks.outcome import blocked, failed, passed
-from gpudiag.engine.crew import Crew
-from gpudiag.engine.supervisor import Attempt
 from gpudiag.engine.task import Task
 from gpudiag.knowledge import table
 from gpudiag.model.codec import decode
 from gpudiag.model.device import Backend, Device, DeviceKind
 from gpudiag.model.result import Blame, Ending, Finding, How
+from gpudiag.probe.outcome import blocked, failed, passed
 from gpudiag.replay import scripts
-from gpudiag.replay.lab import Lab, Setback
+from gpudiag.replay.session import Lab, Setback
+from gpudiag.workers.pool import Crew
+from gpudiag.workers.supervisor import Attempt
 
 _NEEDS = {"": "an OpenCL device", "cpu": "an OpenCL CPU device", "pocl": "PoCL"}
 

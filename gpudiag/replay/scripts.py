@@ -8,17 +8,17 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Step
+from gpudiag.backends import breadcrumbs
 from gpudiag.engine.evaluate import obstacle, trouble
-from gpudiag.engine.pipes import Transcript
-from gpudiag.engine.supervisor import Attempt
 from gpudiag.host.process import die_with_parent, spell_exit
 from gpudiag.model.codec import decode, encode
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Ending, How
-from gpudiag.replay.lab import Lab, Setback
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Step
+from gpudiag.replay.session import Lab, Setback
+from gpudiag.workers.pipes import Transcript
+from gpudiag.workers.supervisor import Attempt
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def probe(bench: Bench) -> Ran:
     ) as process:
         assert process.stdout
         while time.monotonic() < end:
-            trail.at("running a script")
+            breadcrumbs.at("running a script")
             if select.select([process.stdout], [], [], 0.5)[0]:
                 if not (data := os.read(process.stdout.fileno(), 1 << 16)):
                     break

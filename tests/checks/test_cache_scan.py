@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-PROGRAM = [sys.executable, Path(__file__).parents[1] / "rigs/pocl_program.py", "1", "2", "3"]
+PROGRAM = [sys.executable, Path(__file__).parents[1] / "support/pocl_program.py", "1", "2", "3"]
 
 
 def overwrite(data, at=0.5):

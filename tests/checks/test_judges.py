@@ -8,8 +8,8 @@ import pytest
 
 from gpudiag.checks.catalogue import CATALOGUE
 from gpudiag.engine.evaluate import evaluate
-from gpudiag.engine.supervisor import Attempt
 from gpudiag.model.codec import decode
+from gpudiag.workers.supervisor import Attempt
 
 RECORDS = json.loads((Path(__file__).parents[1] / "recordings/h100.json").read_text())["records"]
 CHECKS = {check.name: check for check in CATALOGUE}

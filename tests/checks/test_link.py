@@ -10,7 +10,7 @@ from gpudiag.checks.link import device, host
 from gpudiag.checks.memory.errors import Errors
 from gpudiag.host import pci
 from gpudiag.host.tree import Tree
-from tests.rigs.product import ROOT
+from tests.support.product import ROOT
 
 PEERS = "link.peer", "--max-memory", "1M"
 TWO = {"POCL_DEVICES": "pthread pthread"}
@@ -44,7 +44,7 @@ def test_a_lost_copy_names_its_pair_in_every_format(gpudiag, stand_in):
 
 def test_two_opencl_devices(gpudiag):
     assert gpudiag.check(*PEERS, env=TWO).report["verdict"] == "pass"
-    gpudiag.damage("backends/opencl/bridge.py", "  stream.copy(", "  side or stream.copy(")
+    gpudiag.damage("backends/opencl/peer_copy.py", "  stream.copy(", "  side or stream.copy(")
     (result,) = pairs(gpudiag.check(*PEERS, env=TWO)).values()
     assert "from opencl:1 to opencl:0" in result["findings"][0]["message"]
 

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from gpudiag.backends import nvml
 from gpudiag.backends.errors import Unavailable
 from gpudiag.backends.protocol import Hardware
-from gpudiag.checks.bench import Options
 from gpudiag.checks.idleness import is_idle
-from gpudiag.checks.level import Level
 from gpudiag.checks.memory import plan
 from gpudiag.checks.memory.allowance import MIB, decide
 from gpudiag.checks.workloads.region import allocated
 from gpudiag.model.device import Device, DeviceKind
-from tests.rigs.faults import MEMORY, stuck_when
+from gpudiag.probe.bench import Options
+from gpudiag.probe.level import Level
+from tests.support.faults import MEMORY, stuck_when
 
 GIB = 1024 * MIB
 H100 = Hardware(132, 50 * MIB, 80 * GIB, host_memory=False, fp64=True)

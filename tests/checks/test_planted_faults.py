@@ -3,7 +3,7 @@
 import pytest
 
 from gpudiag.checks.catalogue import CATALOGUE
-from tests.rigs.faults import IN_ANY_BACKEND, IN_CUDA, IN_OPENCL
+from tests.support.faults import IN_ANY_BACKEND, IN_CUDA, IN_OPENCL
 
 OF_ANY_DEVICE = [c for c in CATALOGUE if c.scope in ("device", "pair") and c.family != "health"]
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudiag.checks.access.compaction import ROOMY, rounds
-from gpudiag.checks.workloads import census, chain, compaction
+from gpudiag.checks.workloads import chain, compaction, thread_count
 
 WORDS = st.integers(0, 2**32 - 1)
 
@@ -25,7 +25,7 @@ def test_the_census_adds_up(threads, bits):
     slots = [0] * (1 << bits)
     for thread in range(threads):
         slots[thread % len(slots)] += 2 * (thread >> bits) + 1
-    assert census.expected_slots(threads, bits).tolist() == slots
+    assert thread_count.expected_slots(threads, bits).tolist() == slots
 
 
 @given(count=st.integers(0, 100), block=st.sampled_from([1, 8, 32]), seed=WORDS)

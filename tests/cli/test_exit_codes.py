@@ -1,7 +1,7 @@
 import pytest
 
 from gpudiag.cli.exit_codes import CONVENTIONS
-from tests.rigs.reports import report, result
+from tests.support.reports import report, result
 
 TABLE = {"default": "0 0 1 3 2", "nagios": "0 1 2 3 3", "npd": "0 0 1 2 2", "slurm": "0 0 1 0 0"}
 

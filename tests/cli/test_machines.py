@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from tests.rigs.faults import one_wrong_answer
+from tests.support.faults import one_wrong_answer
 
 QUICK = "launch.atomics"
 NO_ICD = {"OCL_ICD_VENDORS": "/nowhere/none.icd"}

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.rigs.product import ROOT
+from tests.support.product import ROOT
 
 ACCEPT = '[[accept]]\ncode = "missing-gpu"\nreason = "The GPU is on order."\n'
 JSON = "--format", "json"

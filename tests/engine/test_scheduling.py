@@ -5,15 +5,15 @@ from collections import Counter
 
 import pytest
 
-from gpudiag.checks.declaration import Check, Company, Scope, Step
-from gpudiag.checks.outcome import passed
-from gpudiag.checks.survey import Survey
 from gpudiag.engine import jobs
 from gpudiag.engine.request import Request, Watcher
 from gpudiag.engine.scheduler import Scheduler
-from gpudiag.engine.supervisor import Attempt
 from gpudiag.model.device import Device, DeviceKind
 from gpudiag.model.result import Ending, How
+from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.inventory import Survey
+from gpudiag.probe.outcome import passed
+from gpudiag.workers.supervisor import Attempt
 
 
 def probe(_bench) -> None: ...

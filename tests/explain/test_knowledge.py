@@ -9,12 +9,12 @@ from cuda.bindings import driver, nvrtc, runtime
 from gpudiag.checks.catalogue import CATALOGUE
 from gpudiag.checks.selection import matching
 from gpudiag.explain.lookup import look_up
-from gpudiag.knowledge import FOLDER, table, vocabulary, wordings
+from gpudiag.knowledge import FOLDER, error_codes, signatures, table
 from gpudiag.knowledge.advice import Role, classes
 from gpudiag.replay import repros
-from tests.rigs.logs import diagnoses
+from tests.support.logs import diagnoses
 
-ERRORS = vocabulary.errors()
+ERRORS = error_codes.errors()
 ADVICE = {"class", "means", "blame", "action", "role", "late", "texts"}
 KEYS = {
     "errors": ADVICE | {"name", "number", "short_texts", "old_numbers", "same_as", "grave"},
@@ -51,9 +51,9 @@ def test_no_key_is_misspelt(folder):
 
 
 def test_patterns_compile():
-    patterns = [p for each in wordings.numberings() for p in each.patterns]
+    patterns = [p for each in signatures.numberings() for p in each.patterns]
     assert all(re.compile(pattern).groups for pattern in patterns)
-    for each in wordings.signatures():
+    for each in signatures.signatures():
         assert all(re.compile(p) for p in (each.line, each.near, each.unless) if p)
 
 

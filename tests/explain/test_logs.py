@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudiag.explain import sift, source
+from gpudiag.explain import source
 from gpudiag.knowledge import parse_toml
 from gpudiag.knowledge.advice import classes
-from tests.rigs.logs import diagnoses, root_class
+from tests.support.logs import diagnoses, root_class
 
 LOGS = parse_toml((Path(__file__).parent / "logs.toml").read_text())
 CASES = [
@@ -93,7 +93,7 @@ def test_ranks_fold_and_consequences_follow():
 
 
 def test_a_flood_hides_no_root(monkeypatch):
-    monkeypatch.setattr(sift, "CREDIT", 2000)
+    monkeypatch.setattr(prefilter, "CREDIT", 2000)
     xid = "[{0}.5] NVRM: Xid (PCI:0000:3b:00): {1}, pid={0}\n"
     flood = "".join(xid.format(n, 13) + f"open: Invalid argument ({n})\n" for n in range(9000))
     assert diagnoses(flood + xid.format(1, 48))[0].error == "Xid 48"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs.logs import CLASSES, root_class
-from tests.rigs.product import ROOT
+from tests.support.logs import CLASSES, root_class
+from tests.support.product import ROOT
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,8 @@
 
 import pytest
 
-from gpudiag.explain import sift
 from tests.explain.test_logs import FORMS, ILLEGAL
-from tests.rigs.logs import diagnoses, root_class
+from tests.support.logs import diagnoses, root_class
 
 SITE = "/env/lib/python3.12/site-packages/"
 
@@ -124,6 +123,6 @@ def test_a_known_message_gives_no_second_diagnosis():
 
 
 def test_a_trace_of_calls_hides_no_root(monkeypatch):
-    monkeypatch.setattr(sift, "CREDIT", 500)
+    monkeypatch.setattr(prefilter, "CREDIT", 500)
     trace = "".join(f"cudaEventRecord({n})\n" for n in range(400))
     assert root_class(f"{trace}{ILLEGAL} at cudaEventRecord") == "illegal-access"

@@ -3,14 +3,14 @@ import sys
 
 import pytest
 
-from tests.rigs.product import ROOT
+from tests.support.product import ROOT
 
 # What a node does is said by a file of its name: hang, fail, lack or junk. With none it passes.
 NODE = """
 import json, os, random, sys, time
 from pathlib import Path
 sys.path.insert(0, {root!r})
-from tests.rigs import fleet
+from tests.support import fleet
 folder, name = Path({folder!r}), os.environ.get("SLURMD_NODENAME") or os.environ["NODE"]
 with (folder / f"{{name}}.started").open("a") as file:
     print(os.getpid(), file=file)

@@ -7,7 +7,7 @@ import pytest
 
 from gpudiag.model.codec import encode
 from tests.fleet.test_merge import break_memory, flagged, merged, nodes, result
-from tests.rigs import fleet
+from tests.support import fleet
 
 
 def run(day, only=None, *, broken=False, gpus=2, **changes):

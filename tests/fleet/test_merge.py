@@ -11,13 +11,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gpudiag.fleet.digest import digests
 from gpudiag.fleet.merge import Merger
-from gpudiag.fleet.visit import not_tested
+from gpudiag.fleet.scheduler import not_tested
 from gpudiag.model.codec import encode
 from gpudiag.report import formats
 from gpudiag.report.read import read
-from tests.rigs import fleet
-from tests.rigs.fleet import outcomes
-from tests.rigs.product import ROOT
+from tests.support import fleet
+from tests.support.fleet import outcomes
+from tests.support.product import ROOT
 
 FINDING = {
     "code": "memory-error",

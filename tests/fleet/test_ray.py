@@ -11,9 +11,9 @@ import tempfile
 
 import pytest
 
-from tests.rigs.fleet import outcomes
-from tests.rigs.product import ROOT
-from tests.rigs.slurm import free_ports, until
+from tests.support.fleet import outcomes
+from tests.support.product import ROOT
+from tests.support.slurm import free_ports, until
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("ray"), reason="needs gpudiag[ray], which .ci/run installs"

@@ -10,10 +10,10 @@ import pytest
 
 from gpudiag.fleet.slurm import gpu_count
 from gpudiag.report.suspects import hostlist
-from tests.rigs import slurm
-from tests.rigs.fleet import outcomes
-from tests.rigs.product import ROOT
-from tests.rigs.slurm import until
+from tests.support import slurm
+from tests.support.fleet import outcomes
+from tests.support.product import ROOT
+from tests.support.slurm import until
 
 JSON = "--format", "json"
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.rigs.product import Product
+from tests.support.product import Product
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import pytest
 from gpudiag.backends.cuda import nvrtc
 from gpudiag.kernels import Source
 from gpudiag.replay import repros, sources
-from tests.rigs import corpus
-from tests.rigs.logs import CLASSES, explained
-from tests.rigs.product import ROOT
+from tests.support import corpus
+from tests.support.logs import CLASSES, explained
+from tests.support.product import ROOT
 
 pytestmark = pytest.mark.gpu
 

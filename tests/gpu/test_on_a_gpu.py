@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from gpudiag.checks.catalogue import CATALOGUE
-from tests.rigs.faults import IN_ANY_BACKEND, IN_CUDA
+from tests.support.faults import IN_ANY_BACKEND, IN_CUDA
 
 pytestmark = pytest.mark.gpu
 

@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.rigs import programs
+from tests.support import programs
 
 pytestmark = pytest.mark.gpu
 

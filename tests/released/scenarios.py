@@ -1,7 +1,7 @@
 """Faults whose fingerprints a site may have accepted. Each plants one, and gives `check`'s
 arguments and environment."""
 
-from tests.rigs.machine import Machine
+from tests.support.machine import Machine
 
 
 def _machine(gpudiag):

@@ -10,7 +10,7 @@ from gpudiag.checks.catalogue import CATALOGUE
 from gpudiag.checks.selftest.catalogue import SELFTESTS
 from tests.released.interface import describe
 from tests.released.scenarios import SCENARIOS
-from tests.rigs.product import ROOT
+from tests.support.product import ROOT
 
 RELEASE = Path(__file__).parent / "c1a9570"
 INTERFACE = json.loads((RELEASE / "interface.json").read_text())

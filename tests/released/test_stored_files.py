@@ -15,7 +15,7 @@ import pytest
 from gpudiag.model.codec import encode
 from gpudiag.report.formats import FORMATS, Look, render
 from gpudiag.report.read import read
-from tests.rigs.product import ROOT
+from tests.support.product import ROOT
 
 RELEASE = Path(__file__).parent / "c1a9570"
 REPORTS = RELEASE / "reports"
@@ -66,7 +66,7 @@ def replay(name, folder, environ):
     api = json.loads((folder / "launch.json").read_text())["api"]
     if api == "cuda":  # the stand-in driver has the kernel's code, and reads none from the file
         (folder / "kernel.cubin").write_bytes(b"\x7fELF")
-    shutil.copy(ROOT / f"gpudiag/watch/scripts/replay_{api}.py", folder / "repro.py")
+    shutil.copy(ROOT / f"gpudiag/run/scripts/replay_{api}.py", folder / "repro.py")
     environ = {name: os.fspath(value) for name, value in environ.items()}
     command = [sys.executable, folder / "repro.py"]
     return subprocess.run(command, env=environ, capture_output=True, text=True, check=False)

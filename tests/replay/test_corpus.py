@@ -5,7 +5,7 @@ import pytest
 from gpudiag.backends.cuda import nvrtc
 from gpudiag.kernels import Source, read
 from gpudiag.replay import sources
-from tests.rigs import corpus
+from tests.support import corpus
 
 
 @pytest.mark.parametrize("bug", [False, True], ids=["sound", "bug"])

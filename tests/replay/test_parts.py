@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 from gpudiag import kernels
 from gpudiag.backends.cuda import nvrtc
-from gpudiag.engine.pipes import Transcript
-from gpudiag.replay import arithmetic, deep, search, sources, traits
+from gpudiag.kernel import arithmetic, search
+from gpudiag.replay import sanitizers, sources, traits
 from gpudiag.replay.case import BadCase, Case, Program
 from gpudiag.replay.conditionals import live
-from gpudiag.replay.narrowing import narrow
-from gpudiag.replay.rig import compare, cuda_names
-from tests.rigs.corpus import FOLDER
+from gpudiag.replay.reduce import narrow
+from gpudiag.replay.runner import compare, cuda_names
+from gpudiag.workers.pipes import Transcript
+from tests.support.corpus import FOLDER
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,7 @@ def test_oclgrinds_reports_are_judged_alike_wherever_the_output_is_cut(second, r
     for shift in range(len(report)):
         transcript = Transcript()
         transcript.add(("\n" * shift + report * 100 + "\n" * shift).encode())
-        assert len(list(deep.findings(str(transcript), "Oclgrind"))) == races
+        assert len(list(sanitizers.findings(str(transcript), "Oclgrind"))) == races
 
 
 @pytest.mark.parametrize(

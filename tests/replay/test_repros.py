@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from gpudiag.replay import repros
-from tests.rigs.logs import CLASSES, explained
+from tests.support.logs import CLASSES, explained
 
 CATALOGUE = repros.catalogue()
 FILES = [repro.file(api) for repro in CATALOGUE.values() for api in repro.shown]

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from gpudiag.report.diff import compare, matters
 from gpudiag.report.formats import Look, render
-from tests.rigs.reports import report, result, uuid
+from tests.support.reports import report, result, uuid
 
 
 def timed(us, word="pass", **fields):

@@ -17,7 +17,7 @@ from gpudiag.report import summary
 from gpudiag.report.formats import Look, render
 from gpudiag.report.page import printable
 from gpudiag.report.read import read
-from tests.rigs.reports import HOSTILE, of_every_kind, report, result
+from tests.support.reports import HOSTILE, of_every_kind, report, result
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

@@ -11,7 +11,7 @@ from gpudiag.report import embedded
 from gpudiag.report.diff import compare
 from gpudiag.report.formats import FORMATS, Look, render
 from gpudiag.report.read import MOST_BYTES, MOST_UNPACKED, Unreadable, read
-from tests.rigs.reports import HOSTILE, of_every_kind, report, result
+from tests.support.reports import HOSTILE, of_every_kind, report, result
 
 MADE = of_every_kind(f'é {HOSTILE} {{"schema_version": 1}}')
 JSON = render(MADE, "json", Look())

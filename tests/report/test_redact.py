@@ -10,7 +10,7 @@ from gpudiag.host import identity
 from gpudiag.report import summary
 from gpudiag.report.formats import FORMATS, Look, render
 from gpudiag.report.redact import Private, pseudonym, redact
-from tests.rigs.reports import report, result, uuid
+from tests.support.reports import report, result, uuid
 
 ALICE = Private(("alice",), ("/data/people/alice",), "rack7", "salt")
 # Put together here, so that no scanner takes this file for a leak.

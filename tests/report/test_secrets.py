@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudiag.engine.pipes import HEAD, TAIL, Transcript
 from gpudiag.report import excerpt, secrets
 from gpudiag.report.redact import Private, redact
+from gpudiag.workers.pipes import HEAD, TAIL, Transcript
 from tests.report.test_redact import redacted
-from tests.rigs.reports import report
+from tests.support.reports import report
 
 NAMES = """
     hf_token HF_TOKEN token password passwd s3-secret-access-key trainer.logger.api_key wandb_key

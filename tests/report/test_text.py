@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudiag.report.formats import Look, render
-from tests.rigs.reports import of_every_kind, report, result
+from tests.support.reports import of_every_kind, report, result
 
 
 def crashed(gpus):

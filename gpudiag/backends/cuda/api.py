@@ -4,7 +4,7 @@ import ctypes
 import functools
 from typing import Any
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Absent, Blocked, DriverError, LaunchRefused, Unavailable
 
 OLDEST_DRIVER = 12000
@@ -21,7 +21,7 @@ _STUB_LIBRARY = 34
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    trail.calling("dlopen of libcuda.so.1")
+    breadcrumbs.calling("dlopen of libcuda.so.1")
     try:
         return ctypes.CDLL("libcuda.so.1")
     except OSError as error:
@@ -32,7 +32,7 @@ def driver_version() -> int:
     """The newest CUDA that the driver supports, as 1000 * major + 10 * minor."""
     version = ctypes.c_int()
     get_version = library().cuDriverGetVersion
-    trail.calling("cuDriverGetVersion")
+    breadcrumbs.calling("cuDriverGetVersion")
     if get_version(ctypes.byref(version)) == _STUB_LIBRARY:
         raise Absent("libcuda.so.1 is the toolkit's stub, not a driver", "stub")
     return version.value
@@ -49,7 +49,7 @@ def bindings() -> Any:
             f"the driver supports CUDA {spell_version(version)}; gpudiag needs "
             f"{spell_version(OLDEST_DRIVER)} (driver 525) or later"
         )
-    trail.calling("")
+    breadcrumbs.calling("")
     try:
         from cuda.bindings import driver
     except ImportError as error:
@@ -60,7 +60,7 @@ def bindings() -> Any:
 def call(function: str, *args: object) -> Any:
     """The call's one result, or a list of several."""
     entry = getattr(bindings(), function)
-    trail.calling(function)
+    breadcrumbs.calling(function)
     try:
         code, *results = entry(*args)
     except RuntimeError as error:  # the bindings look each function up in the driver on first use
@@ -110,6 +110,6 @@ def create_context(device: Any) -> Any:
     Bindings 13 want cuCtxCreate_v4, which drivers before 555 lack; every driver has _v2.
     """
     handle = ctypes.c_void_p()
-    trail.calling("cuCtxCreate")
+    breadcrumbs.calling("cuCtxCreate")
     check("cuCtxCreate", library().cuCtxCreate_v2(ctypes.byref(handle), 0, int(device)))
     return bindings().CUcontext(handle.value)

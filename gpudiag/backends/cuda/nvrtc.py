@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpudiag import kernels
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Blocked
 
 _INSTALL = "pip install nvidia-cuda-nvrtc-cu12"
@@ -78,7 +78,7 @@ def compile_for(
     as_ptx: bool = False,
 ) -> bytes:
     """A cubin for exactly this architecture, or PTX where NVRTC does not know it."""
-    trail.calling("")  # trouble in our own compiler is not the driver's
+    breadcrumbs.calling("")  # trouble in our own compiler is not the driver's
     older = [known for known in architectures() if known <= architecture]
     if not older:
         raise Blocked(f"this NVRTC cannot compile for sm_{architecture}: {_INSTALL}")

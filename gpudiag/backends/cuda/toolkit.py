@@ -3,7 +3,7 @@
 import ctypes
 from typing import Any
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.cuda import api
 from gpudiag.backends.cuda.memory import address_of
 from gpudiag.backends.cuda.stream import CudaStream
@@ -18,7 +18,7 @@ class _Library:
     out_of_memory: tuple[int, ...]
 
     def __init__(self) -> None:
-        trail.calling("")
+        breadcrumbs.calling("")
         try:
             from cuda.pathfinder import load_nvidia_dynamic_lib
 
@@ -35,7 +35,7 @@ class _Library:
             )
 
     def _call(self, function: str, *args: object) -> None:
-        trail.calling(function)
+        breadcrumbs.calling(function)
         if code := getattr(self._library, function)(*args):
             kind = Unavailable if code in self.out_of_memory else DriverError
             raise kind(function, self._error_name(code))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pyopencl as cl
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import DriverError, LaunchRefused, Unavailable
 
 _UNAVAILABLE = {
@@ -19,7 +19,7 @@ _LAUNCHING = {"clSetKernelArg", "clEnqueueNDRangeKernel"}
 
 @contextmanager
 def calling(function: str) -> Iterator[None]:
-    trail.calling(function)
+    breadcrumbs.calling(function)
     try:
         yield
     except cl.Error as error:

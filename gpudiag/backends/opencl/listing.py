@@ -14,7 +14,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Blocked, DriverError
 from gpudiag.backends.listing import Listing
 from gpudiag.host import icds
@@ -55,7 +55,7 @@ def _pyopencl() -> tuple[ctypes.CDLL, str]:
 def _call(function: str, *args: object) -> int:
     # A preloaded OpenCL, such as Oclgrind's, comes first for pyopencl too.
     entry = getattr(ctypes.CDLL(None), function, None) or getattr(_pyopencl()[0], function)
-    trail.calling(function)
+    breadcrumbs.calling(function)
     return int(entry(*args))
 
 

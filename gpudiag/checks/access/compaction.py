@@ -4,13 +4,13 @@ import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.protocol import Context, Edge, Fence, Fenced, Kernel
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import TRY_ANOTHER_DEVICE, Outcome, failed, passed
 from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import TRY_ANOTHER_DEVICE, Outcome, failed, passed
 
 KERNELS = ("flag", "scan_blocks", "scan_sums", "scatter")
 ROOMY = 15_360 * 5 * 4  # bytes: the largest that any shape needs
@@ -92,7 +92,7 @@ def _run(
     from gpudiag.checks.workloads import compaction as work
 
     stream, shape = context.stream, f"1x{this.count}x{this.width}"
-    trail.at(f"preparing shape {shape}")
+    breadcrumbs.at(f"preparing shape {shape}")
     arrays = work.reference(this.count, this.width, this.block, this.seed)
     wanted = {name: array.tobytes() for name, array in arrays.items()}
     fenced = roomy
@@ -120,7 +120,7 @@ def _run(
             launch += 1
             what = f"phase {phase.kernel}" if stepwise else "the phases back to back"
             where = f"{what}, shape {shape}, launch {launch}"
-            trail.at(where)
+            breadcrumbs.at(where)
             stream.launch(kernels[phase.kernel], phase.blocks, this.block, *phase.arguments)
             if stepwise and (mistake := inspect(where, *phase.writes)):
                 return mistake

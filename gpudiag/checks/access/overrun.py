@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.protocol import Edge, Fence
-from gpudiag.checks.aftermath import AFTER, still_works
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Risked, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import (
+from gpudiag.checks.recovery import AFTER, still_works
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Risked, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import (
     Outcome,
     driver_fault,
     failed,
@@ -37,7 +37,7 @@ def probe(bench: Bench) -> Survived:
     if margin:
         stream.write(margin, bytes(margin.nbytes))
     for index, place in ((ELEMENTS - 1, "writing the last element"), (ELEMENTS, OVERRUN)):
-        trail.at(place)
+        breadcrumbs.at(place)
         stream.launch(poke, 1, 1, fenced.buffer, np.uint32(index), np.uint32(1))
         stream.synchronize()
     return Survived(context.fence, bool(margin and any(stream.read(margin))))

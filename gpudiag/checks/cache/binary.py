@@ -1,11 +1,11 @@
 """A binary that one process saves, another can load and run."""
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Step
-from gpudiag.checks.outcome import Outcome, failed, not_applicable, passed, wrong_result
+from gpudiag.backends import breadcrumbs
 from gpudiag.host.caches import private
 from gpudiag.model.wording import size
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Step
+from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, wrong_result
 
 BIAS = 5
 
@@ -14,7 +14,7 @@ def save(bench: Bench) -> int:
     from gpudiag.checks.workloads import gemv
 
     source = gemv.source(gemv.cached_file(bench.device.backend), BIAS)
-    trail.at("saving a binary")
+    breadcrumbs.at("saving a binary")
     return (bench.folder / "binary").write_bytes(bench.context().binary(source))
 
 
@@ -26,7 +26,7 @@ def load(bench: Bench) -> bool:
     if not binary:
         return False
     context = bench.context()
-    trail.at("loading a saved binary")
+    breadcrumbs.at("loading a saved binary")
     return gemv.run(context, context.load_binary(binary), bench.rng()) == (1, BIAS)
 
 

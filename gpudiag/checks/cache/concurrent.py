@@ -2,13 +2,13 @@
 
 import time
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
+from gpudiag.backends import breadcrumbs
 from gpudiag.checks.cache.entries import NO_CACHE, snapshot
-from gpudiag.checks.declaration import Check, Step
-from gpudiag.checks.outcome import Outcome, not_applicable
 from gpudiag.checks.stages import Stages, all_right
 from gpudiag.model.result import Status
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Step
+from gpudiag.probe.outcome import Outcome, not_applicable
 
 WRITERS = 3
 MUSTER_S = 5.0
@@ -29,15 +29,15 @@ def write(bench: Bench) -> Stages:
     (bench.folder / f"ready-{bench.copy}").touch()
     limit = time.monotonic() + MUSTER_S
     while len(list(bench.folder.glob("ready-*"))) < WRITERS and time.monotonic() < limit:
-        trail.at("waiting for the other writers")
+        breadcrumbs.at("waiting for the other writers")
         time.sleep(0.001)
-    trail.at(stage := f"in writer {bench.copy + 1} of {WRITERS}")
+    breadcrumbs.at(stage := f"in writer {bench.copy + 1} of {WRITERS}")
     return {stage: _run(bench, 0) and _run(bench, bench.copy + 1)}
 
 
 def read(bench: Bench) -> tuple[int, Stages]:
     files = len(snapshot(bench))
-    trail.at(stage := f"from a cache that {WRITERS} processes wrote at once")
+    breadcrumbs.at(stage := f"from a cache that {WRITERS} processes wrote at once")
     return files, {stage: all(_run(bench, bias) for bias in range(WRITERS + 1))}
 
 

@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Absent
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.cache.entries import NO_CACHE, snapshot
-from gpudiag.checks.declaration import Check, Risked, Step
-from gpudiag.checks.outcome import Outcome, failed, passed, wrong_result
 from gpudiag.model.device import DeviceKind
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Risked, Step
+from gpudiag.probe.outcome import Outcome, failed, passed, wrong_result
 
 LOADING = "loading an entry that is "
 
@@ -50,7 +50,7 @@ def _damage_and_load(bench: Bench, kind: str, files: list[Path]) -> str:
     for path, data in damaged.items():
         path.write_bytes(data)
     context, bias = bench.context(), list(DAMAGE).index(kind)
-    trail.at(LOADING + kind)
+    breadcrumbs.at(LOADING + kind)
     module = context.build(gemv.source(gemv.cached_file(bench.device.backend), bias))
     module.kernel("gemv")
     # Damaged code could fault a GPU, or never end, so only a CPU is made to run it.
@@ -69,7 +69,7 @@ def load(bench: Bench) -> Mapping[str, str]:
         journal.write_text(json.dumps(taken))
         if kind not in taken:
             taken[kind] = _damage_and_load(bench, kind, [Path(path) for path in paths])
-            trail.at("")
+            breadcrumbs.at("")
     return taken
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpudiag.checks.bench import Bench
+from gpudiag.probe.bench import Bench
 
 NO_CACHE = "the driver keeps no kernel cache, or it is switched off"
 Stamp = tuple[int, int, int]

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import DriverError
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.cache.entries import NO_CACHE, snapshot
-from gpudiag.checks.declaration import Check, Step
-from gpudiag.checks.outcome import Outcome, failed, not_applicable, passed, wrong_result
 from gpudiag.host.reads import opened_among
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Step
+from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, wrong_result
 
 VARIANTS = {"without -g": (), "with -g": ("-g",)}
 
@@ -40,7 +40,7 @@ def build(bench: Bench) -> Mapping[str, Built]:
     bench.context()
     built, left = {}, {}
     for variant, options in VARIANTS.items():
-        trail.at(f"building {variant}")
+        breadcrumbs.at(f"building {variant}")
         before = snapshot(bench)
         try:
             right = _gemv_is_right(bench, options)
@@ -58,7 +58,7 @@ def reload(bench: Bench) -> Mapping[str, Reloaded]:
     bench.context()
     reloaded = {}
     for variant, files in json.loads((bench.folder / "left.json").read_text()).items():
-        trail.at(f"reloading {variant}")
+        breadcrumbs.at(f"reloading {variant}")
         before = snapshot(bench)
         with opened_among(map(Path, files)) as opened:
             right = _gemv_is_right(bench, VARIANTS[variant])

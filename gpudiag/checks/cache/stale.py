@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Step
-from gpudiag.checks.outcome import ASK_THE_VENDOR, Outcome, failed, passed, wrong_result
+from gpudiag.backends import breadcrumbs
 from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Step
+from gpudiag.probe.outcome import ASK_THE_VENDOR, Outcome, failed, passed, wrong_result
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def _builds(bench: Bench, *variants: tuple[str, int, int]) -> tuple[Build, ...]:
             source = gemv.source(name, bias)
             if source.is_ptx and scale != 1:
                 continue  # no option changes what PTX computes
-            trail.at(what := f"building {name} {change}")
+            breadcrumbs.at(what := f"building {name} {change}")
             module = context.build(source, *([] if source.is_ptx else [f"-DSCALE={scale}"]))
             builds.append(Build(what, (scale, bias), gemv.run(context, module, bench.rng())))
     return tuple(builds)

@@ -11,15 +11,15 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.entry import list_devices, open_context
 from gpudiag.backends.errors import Absent, Blocked, DriverError
-from gpudiag.checks.bench import Bench
 from gpudiag.host import icds
 from gpudiag.host.caches import pocl
 from gpudiag.host.process import limit_growth
 from gpudiag.kernels import read
 from gpudiag.model.device import Backend, Device, DeviceKind
+from gpudiag.probe.bench import Bench
 
 TRYING = "trying "
 SOUND, FOREIGN = "sound", "foreign"
@@ -102,7 +102,7 @@ def verdicts(bench: Bench, entries: Sequence[str], end: float) -> dict[str, str]
                 note(entry, FOREIGN)
                 continue
             note(entry, None)
-            trail.at(TRYING + entry, "clBuildProgram")
+            breadcrumbs.at(TRYING + entry, "clBuildProgram")
             note(entry, _load(device, bitcode, Path(entry)))
-            trail.at("")
+            breadcrumbs.at("")
     return decided

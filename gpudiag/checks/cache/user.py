@@ -8,17 +8,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
+from gpudiag.backends import breadcrumbs
 from gpudiag.checks.cache import trial_load
-from gpudiag.checks.declaration import Check, Risked, Scope, Step
-from gpudiag.checks.outcome import Outcome, blocked, failed, not_applicable, passed, warned
 from gpudiag.host.caches import pocl, scan
 from gpudiag.host.caches.quarantine import quarantine
 from gpudiag.host.caches.scan import Damage, Hindrance, Obstacle
 from gpudiag.model.codec import decode, encode
 from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.model.wording import counted
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Risked, Scope, Step
+from gpudiag.probe.outcome import Outcome, blocked, failed, not_applicable, passed, warned
 
 READING_S, LOADING_S = 1.0, 2.0
 LISTED = 10  # findings of each kind, unless the scan is in full
@@ -56,7 +56,9 @@ class _Progress:
 def _read(bench: Bench) -> _Progress:
     in_full, folders = bench.options.scan_in_full, bench.options.cache_folders
     roots = [Path(folder) for folder in folders] or scan.usual_places(bench.environ)
-    found = scan.scan(roots, math.inf if in_full else READING_S, lambda: trail.at("reading caches"))
+    found = scan.scan(
+        roots, math.inf if in_full else READING_S, lambda: breadcrumbs.at("reading caches")
+    )
     hindrances = tuple(dict.fromkeys(found.hindrances))
     seen = Observed(in_full, found.entries, tuple(found.damage), hindrances, found.out_of_time)
     empty = tuple(folder for folder in folders if Path(folder) not in found.roots_with_entries)
@@ -67,7 +69,7 @@ def _read(bench: Bench) -> _Progress:
 
 def _move_aside(damage: tuple[Damage, ...]) -> Iterator[Damage]:
     for moved in quarantine(damage):
-        trail.at("moving damaged entries aside")  # or a slow disk would count as a stall
+        breadcrumbs.at("moving damaged entries aside")  # or a slow disk would count as a stall
         yield moved
 
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 
 from gpudiag.backends import nvml, sensors
 from gpudiag.backends.errors import Absent, Blocked
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.compute.monitor import Monitor, Monitored
 from gpudiag.checks.compute.phase import Phase
 from gpudiag.checks.compute.tally import miscalculation
 from gpudiag.checks.compute.units import has_tensor
-from gpudiag.checks.declaration import Check, Company, Step
 from gpudiag.checks.health.throttling import throttled
 from gpudiag.checks.idleness import is_idle
-from gpudiag.checks.level import Level
 from gpudiag.checks.memory import allowance
 from gpudiag.checks.memory.errors import memory_error
 from gpudiag.checks.memory.plan import Pattern
-from gpudiag.checks.outcome import Outcome, failed, passed, warned
 from gpudiag.model.result import Blame, Finding, Metric
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, failed, passed, warned
 
 # The slowdown flag is also raised for a moment when the clocks change.
 OFTEN = 0.1

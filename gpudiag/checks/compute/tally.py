@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from gpudiag.checks.outcome import TRY_ANOTHER_DEVICE, Outcome, failed, noted, passed
 from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.model.wording import counted
+from gpudiag.probe.outcome import TRY_ANOTHER_DEVICE, Outcome, failed, noted, passed
 
 # In place of an SM's number. The first two are as in hardware.h.
 UNTOLD, MOVED, NOT_RUN = 0xFFFFFFFF, 0xFFFFFFFE, 0xFFFFFFFD

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Absent
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.compute.tally import Tally, judge_tally
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.level import Level
 from gpudiag.knowledge.compatibility import architecture
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
 
 ROUNDS = 1024
 BLOCKS_PER_SM = 16
@@ -48,7 +48,7 @@ def _on_every_sm(
         grid.start(rounds, laps)
         return grid.tally(expected)
 
-    trail.at(f"running {name} on every SM")
+    breadcrumbs.at(f"running {name} on every SM")
     tally = grid.cover(LAUNCHES[bench.options.level], launch)
     grid.free()
     return tally

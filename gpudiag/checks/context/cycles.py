@@ -1,9 +1,9 @@
 """Contexts can be made, used and destroyed, one after another."""
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Step
+from gpudiag.backends import breadcrumbs
 from gpudiag.checks.stages import Stages, all_right, prove
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Step
 
 CYCLES = 3
 
@@ -12,7 +12,7 @@ def probe(bench: Bench) -> Stages:
     stages: dict[str, bool] = {}
     for cycle in range(1, CYCLES + 1):
         stage = f"in cycle {cycle}"
-        trail.at(stage)
+        breadcrumbs.at(stage)
         context = bench.new_context()
         stages |= prove(bench, context, stage)
         context.close()

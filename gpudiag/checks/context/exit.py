@@ -2,9 +2,9 @@
 
 import ctypes
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Step
 from gpudiag.checks.stages import Stages, all_right, prove
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Step
 
 
 def probe(bench: Bench) -> Stages:

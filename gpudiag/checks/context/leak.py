@@ -7,13 +7,13 @@ back clears the driver; it is blamed only if every cycle loses memory and no idl
 import time
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Absent
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.outcome import Outcome, driver_fault, failed, not_applicable, passed
 from gpudiag.model.device import DeviceKind
 from gpudiag.model.wording import size
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.outcome import Outcome, driver_fault, failed, not_applicable, passed
 
 BALLAST = 48 << 20  # above the 32 MiB up to which malloc may keep what is freed
 MOST_CYCLES = 8
@@ -48,7 +48,7 @@ def probe(bench: Bench) -> Observed:
 
     cycles: list[Cycle] = []
     for number in range(1, MOST_CYCLES + 1):
-        trail.at(f"in cycle {number}")
+        breadcrumbs.at(f"in cycle {number}")
         started, before = time.monotonic(), free()
         context = bench.new_context()
         context.stream.write(context.alloc(BALLAST), ballast)

@@ -1,11 +1,11 @@
 """The runtime API and the driver API, mixed in one process, tear down cleanly."""
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.entry import open_context
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Scope, Step
 from gpudiag.checks.stages import Stages, all_right
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Scope, Step
 
 WIDTH = HEIGHT = 100
 
@@ -25,7 +25,7 @@ def _mix(bench: Bench, *, tidy: bool) -> Stages:
         CudaStream().write(buffer, data)
         return buffer, data
 
-    trail.at(f"in the mix {sequence}")
+    breadcrumbs.at(f"in the mix {sequence}")
     api.call("cuInit", 0)
     if not tidy:
         runtime.device_count()

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from gpudiag.backends.entry import open_context
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Step
-from gpudiag.checks.outcome import Outcome, driver_fault, failed
 from gpudiag.checks.stages import Stages, all_right, prove
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Step
+from gpudiag.probe.outcome import Outcome, driver_fault, failed
 
 
 @dataclass(frozen=True)

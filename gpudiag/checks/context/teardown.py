@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Step
-from gpudiag.checks.outcome import Outcome, not_applicable
+from gpudiag.backends import breadcrumbs
 from gpudiag.checks.stages import Stages, all_right, prove
 from gpudiag.model.result import Status
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Step
+from gpudiag.probe.outcome import Outcome, not_applicable
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def probe(bench: Bench) -> Observed:
         if in_flight := not context.stream.done():
             break
         steps *= 4
-    trail.at("with work in flight")
+    breadcrumbs.at("with work in flight")
     context.close()
     return Observed(
         in_flight, prove(bench, bench.context(), "after a teardown with work in flight")

@@ -4,12 +4,12 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.entry import list_devices
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Step
 from gpudiag.checks.stages import Stages, all_right
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Step
 
 THREADS = 3
 
@@ -39,7 +39,7 @@ def probe(bench: Bench) -> Stages:
         context.close()
         return right
 
-    trail.at(f"on one of {THREADS} threads")
+    breadcrumbs.at(f"on one of {THREADS} threads")
     with ThreadPoolExecutor(THREADS) as pool:
         return {
             f"on thread {n + 1}": right for n, right in enumerate(pool.map(work, range(THREADS)))

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Scope, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome
 
 
 def before_and_after(

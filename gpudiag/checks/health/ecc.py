@@ -4,12 +4,12 @@ from dataclasses import asdict, astuple
 
 from gpudiag.backends import sensors
 from gpudiag.backends.sensors import Ecc
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.health.declaring import before_and_after, growth
 from gpudiag.checks.health.reading import read_sensor
-from gpudiag.checks.outcome import Outcome, failed, not_applicable, passed, warned
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, warned
 
 RESET_IT = (
     "Drain the GPU and have it reset, then run `gpudiag check memory health --level deep`. If "

@@ -1,12 +1,12 @@
 """Errors on PCIe and NVLink. Only new ones count: training a link leaves some behind."""
 
 from gpudiag.backends import sensors
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.health.declaring import before_and_after, growth
 from gpudiag.checks.health.reading import read_sensor
-from gpudiag.checks.outcome import Outcome, not_applicable, passed, warned
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.outcome import Outcome, not_applicable, passed, warned
 
 _PCIE = "Reseat the card, and take out any riser."
 _NVLINK = "`nvidia-smi nvlink -e` names the link. Reseat its bridge or module."

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from gpudiag.backends import nvml
 from gpudiag.backends.errors import Absent, Blocked, DriverError
-from gpudiag.checks.bench import Bench
+from gpudiag.probe.bench import Bench
 
 T = TypeVar("T")
 

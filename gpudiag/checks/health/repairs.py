@@ -4,13 +4,13 @@ from dataclasses import asdict, astuple
 
 from gpudiag.backends import sensors
 from gpudiag.backends.sensors import Repairs
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.health.declaring import before_and_after, growth
 from gpudiag.checks.health.ecc import RESET_IT
 from gpudiag.checks.health.reading import read_sensor
-from gpudiag.checks.outcome import Outcome, failed, not_applicable, passed, warned
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, warned
 
 MOST_RETIRED_PAGES = 60  # of the 64 that a GPU can retire
 # Of nvmlDeviceGpuRecoveryAction_t, those after which the GPU cannot go on as it is.

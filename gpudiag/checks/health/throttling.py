@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 
 from gpudiag.backends import sensors
 from gpudiag.backends.sensors import Reading
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.health.declaring import before_and_after
 from gpudiag.checks.health.reading import read_sensor
-from gpudiag.checks.outcome import Outcome, not_applicable, passed, warned
 from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.outcome import Outcome, not_applicable, passed, warned
 
 # The power limit, and a desktop card's temperature target, are how a sound GPU finds its speed.
 _COOL_IT = "Check its fans, heat sink and airflow."

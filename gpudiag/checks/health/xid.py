@@ -6,17 +6,17 @@ It is a check of the host, because a GPU that has fallen off the bus is no longe
 from dataclasses import dataclass
 
 from gpudiag.backends.errors import Absent
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Scope
 from gpudiag.checks.health.declaring import before_and_after
-from gpudiag.checks.outcome import Outcome, failed, noted, passed, warned
 from gpudiag.host import kernel_log, pci, system
 from gpudiag.host.kernel_log import Xid
 from gpudiag.host.tree import Tree
-from gpudiag.knowledge import vocabulary
+from gpudiag.knowledge import error_codes
 from gpudiag.knowledge.advice import Role
 from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.model.wording import counted
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Scope
+from gpudiag.probe.outcome import Outcome, failed, noted, passed, warned
 
 RECENT_S = 24 * 3600
 _WORST_FIRST = {Status.FAIL: failed, Status.WARN: warned, Status.PASS: noted}
@@ -49,7 +49,7 @@ def _ago(seconds: float) -> str:
 
 
 def _weigh(xid: Xid, seen: Observed, *, new: bool) -> tuple[Status, Finding]:
-    error = vocabulary.xid(xid.number)
+    error = error_codes.xid(xid.number)
     age = None if seen.uptime_s is None else max(0.0, seen.uptime_s - xid.uptime_s)
     serious = error.grave or error.blame is Blame.HARDWARE
     # The log is the whole machine's, and other jobs may have its other GPUs.
@@ -72,7 +72,7 @@ def _weigh(xid: Xid, seen: Observed, *, new: bool) -> tuple[Status, Finding]:
 
 def judge(before: Observed, after: Observed) -> Outcome:
     last = max((xid.sequence for xid in before.xids), default=-1)
-    telling = [xid for xid in after.xids if vocabulary.xid(xid.number).role is not Role.HARMLESS]
+    telling = [xid for xid in after.xids if error_codes.xid(xid.number).role is not Role.HARMLESS]
     metrics = {"xids": sum(xid.count for xid in after.xids)}
     weighed = [
         _weigh(xid, after, new=xid.sequence > last)

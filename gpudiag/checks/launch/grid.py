@@ -4,11 +4,11 @@ import time
 
 from gpudiag.backends.errors import Absent
 from gpudiag.backends.protocol import dim3
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
 from gpudiag.checks.launch.trials import Trial, census, judge_trials
-from gpudiag.checks.level import Level
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
 
 ONE = dim3(1)
 SAMPLE = 1 << 22

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpudiag.backends.protocol import Dim3, Limits, dim3
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
 from gpudiag.checks.launch.trials import Trial, census, judge_trials
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome
 
 GRID = (2, 1, 1)
 OWN_LIMIT = 64  # of the kernel `limited_census`

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, failed, passed, wrong_result
 from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, failed, passed, wrong_result
 
 
 @dataclass(frozen=True)

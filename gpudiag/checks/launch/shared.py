@@ -3,12 +3,12 @@
 import functools
 from dataclasses import dataclass
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
 from gpudiag.checks.launch.trials import Trial, attempt, judge_trials
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome
 
 
 @dataclass(frozen=True)

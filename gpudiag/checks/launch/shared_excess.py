@@ -1,13 +1,13 @@
 """OpenCL local memory past the limit, which some drivers answer by aborting."""
 
-from gpudiag.checks.aftermath import AFTER, still_works
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Risked, Step
 from gpudiag.checks.launch.trials import Trial, attempt, judge_trials
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, driver_fault, failed, passed, warned, wrong_result
+from gpudiag.checks.recovery import AFTER, still_works
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding, How, Status
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Risked, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, driver_fault, failed, passed, warned, wrong_result
 
 EXCESS = "4 B more local memory than the limit"
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import LaunchRefused
 from gpudiag.backends.protocol import Context, Dim3, Kernel
-from gpudiag.checks.outcome import Outcome, driver_fault, failed, passed, wrong_result
 from gpudiag.model.result import Finding, Metric
 from gpudiag.model.wording import counted
+from gpudiag.probe.outcome import Outcome, driver_fault, failed, passed, wrong_result
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Trial:
 
 
 def attempt(what: str, launch: Callable[[], bool], *, allowed: bool) -> Trial:
-    trail.at(what)
+    breadcrumbs.at(what)
     try:
         return Trial(what, allowed, right=launch())
     except LaunchRefused as refusal:
@@ -28,7 +28,7 @@ def attempt(what: str, launch: Callable[[], bool], *, allowed: bool) -> Trial:
 
 
 def census(context: Context, kernel: Kernel, grid: Dim3, block: Dim3, note: str = "") -> Trial:
-    from gpudiag.checks.workloads.census import all_ran
+    from gpudiag.checks.workloads.thread_count import all_ran
 
     limits = context.limits
     allowed = (

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.protocol import Stream
-from gpudiag.checks.level import Level
 from gpudiag.checks.memory.errors import SHOWN, Errors
 from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.level import Level
 
 VERIFIED_COPIES = {Level.GATE: 2, Level.STANDARD: 8, Level.DEEP: 64}
 _BATCH_S = 0.015
@@ -25,8 +25,8 @@ def best_rate(stream: Stream, copy: Callable[[], None], nbytes: int, batches: in
     stream.synchronize()
     best, count = 0.0, 1
     for _ in range(1 + batches):
-        trail.calling("a batch of copies")
-        with trail.quietly():
+        breadcrumbs.calling("a batch of copies")
+        with breadcrumbs.quietly():
             started = time.perf_counter()
             for _ in range(count):
                 copy()

@@ -3,17 +3,17 @@
 import functools
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Absent
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
 from gpudiag.checks.idleness import is_idle
 from gpudiag.checks.link.copying import best_rate, corrupted, first_errors, gbps
 from gpudiag.checks.memory import allowance
 from gpudiag.checks.memory.errors import REPLACE_IT, Errors
 from gpudiag.checks.memory.plan import Pattern
-from gpudiag.checks.outcome import Outcome, failed, passed, warned
 from gpudiag.model.result import Blame, Finding, Metric
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.outcome import Outcome, failed, passed, warned
 
 SLOW = 0.5  # of the peak; ECC in GDDR alone costs a tenth or more
 WAKING_BATCHES = 60  # about a second, for a memory clock that was saving power
@@ -45,7 +45,7 @@ def probe(bench: Bench) -> Observed:
             if whole and source.nbytes >= max(hardware.cache_bytes, 16 << 20)
             else None
         )
-        trail.at("copying within the device")
+        breadcrumbs.at("copying within the device")
         copy = functools.partial(context.stream.copy, pieces[1], pieces[0])
 
         def verified_copy() -> Errors:

@@ -6,19 +6,19 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpudiag.backends import sensors, trail
+from gpudiag.backends import breadcrumbs, sensors
 from gpudiag.backends.protocol import Context
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
 from gpudiag.checks.idleness import is_idle
 from gpudiag.checks.link.copying import best_rate, corrupted, first_errors, gbps
 from gpudiag.checks.memory import allowance
 from gpudiag.checks.memory.allowance import MIB
 from gpudiag.checks.memory.errors import Errors
-from gpudiag.checks.outcome import Outcome, failed, passed, warned
 from gpudiag.host import pci, system
 from gpudiag.host.tree import Tree
 from gpudiag.model.result import Blame, Finding, Metric
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.outcome import Outcome, failed, passed, warned
 
 MOST_BYTES = 64 * MIB
 FEW_BYTES = 16 * MIB  # below this, a copy's latency spoils its rate
@@ -58,7 +58,7 @@ def _one_gpu_at_a_time(bench: Bench) -> Iterator[None]:
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
-            trail.calling("")
+            breadcrumbs.calling("")
             time.sleep(0.02)
         yield
 
@@ -89,7 +89,7 @@ def probe(bench: Bench) -> Observed:
         round_trip(context, nbytes, bench.rng()) as trip,
         _one_gpu_at_a_time(bench),
     ):
-        trail.at("copying to the device")
+        breadcrumbs.at("copying to the device")
         up = first_errors(bench.options.level, trip.verified_upload)
         limit = time.monotonic() + WAKING_S
         while True:
@@ -103,7 +103,7 @@ def probe(bench: Bench) -> Observed:
             ):
                 break
         up_rate = best_rate(stream, trip.upload, nbytes)
-        trail.at("copying to the host")
+        breadcrumbs.at("copying to the host")
         down = first_errors(bench.options.level, trip.verified_download)
         down_rate = best_rate(stream, trip.download, nbytes)
     if context.hardware.host_memory:

@@ -3,14 +3,14 @@
 import time
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.entry import open_bridge
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Scope, Step
 from gpudiag.checks.link.copying import corrupted, first_errors, gbps
 from gpudiag.checks.memory.errors import Errors
-from gpudiag.checks.outcome import Outcome, failed, passed
 from gpudiag.model.result import Blame
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.outcome import Outcome, failed, passed
 
 NBYTES = 32 << 20
 
@@ -49,10 +49,10 @@ def probe(bench: Bench) -> Observed:
             return differences(words, np.frombuffer(bridge.read(1 - side), np.uint32))
 
         name = f"from {bench.devices[side].id} to {bench.devices[1 - side].id}"
-        trail.at(f"copying {name}")
+        breadcrumbs.at(f"copying {name}")
         errors = first_errors(bench.options.level, verified_copy)
         bridge.write(side, data)
-        with trail.quietly():
+        with breadcrumbs.quietly():
             started = time.perf_counter()
             bridge.send(side, bridge.timed_copies)
         return Way(name, errors, bridge.timed_copies * nbytes / (time.perf_counter() - started))

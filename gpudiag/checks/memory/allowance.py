@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from gpudiag.backends.protocol import Context, Hardware
-from gpudiag.checks.bench import Bench, Options
 from gpudiag.checks.idleness import is_idle
-from gpudiag.checks.level import Level
 from gpudiag.host.process import available_bytes
+from gpudiag.probe.bench import Bench, Options
+from gpudiag.probe.level import Level
 
 MIB = 1 << 20
 CACHES_IN_A_REGION = 4  # with less, a read could be served from the cache

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
+from gpudiag.backends import breadcrumbs
 from gpudiag.checks.memory.allowance import Allowance, allowance
 from gpudiag.checks.memory.errors import SHOWN, Errors, memory_error
 from gpudiag.checks.memory.plan import OWN_ADDRESS, Action, Kind, Pass
-from gpudiag.checks.outcome import Outcome, failed, passed
 from gpudiag.model.result import Metric
 from gpudiag.model.wording import size
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.outcome import Outcome, failed, passed
 
 if TYPE_CHECKING:
     from gpudiag.checks.workloads.region import Region
@@ -43,7 +43,7 @@ class Observed:
 def _rest(seconds: float) -> None:
     until = time.monotonic() + seconds
     while (left := until - time.monotonic()) > 0:
-        trail.calling("")  # or the silence would count as a hang
+        breadcrumbs.calling("")  # or the silence would count as a hang
         time.sleep(min(left, 0.25))
 
 
@@ -69,7 +69,7 @@ def march(
     wrote, errors, busy_s, passes, traffic = Pass(""), Errors(), 0.0, 0, region.traffic
     region.holds = wrote.pattern
     for step in (*plan, Pass("")):  # the last only verifies
-        trail.at(f"in pass {passes + 1} over the memory ({step.model or 'verifying'})")
+        breadcrumbs.at(f"in pass {passes + 1} over the memory ({step.model or 'verifying'})")
         region.evict(low_half=not step.descending)
         if step.action is Action.REST:  # the cache must not hold the bits while they should fade
             region.evict(low_half=False)
@@ -102,7 +102,7 @@ def observe(bench: Bench, plan: Iterable[Pass], rest_s: float = 0) -> Observed:
     context = bench.context()
     module_of(context, "memory.cl")  # while there is room for it
     allowed = allowance(bench, context)
-    trail.at(f"taking {size(allowed.nbytes)} of memory")
+    breadcrumbs.at(f"taking {size(allowed.nbytes)} of memory")
     with allocated(context, allowed.nbytes, spare=allowed.spare) as pieces:
         marched = march(Region(context, pieces), plan, rest_s)
     return Observed(allowed, bench.device.memory_bytes, marched)

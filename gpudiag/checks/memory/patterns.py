@@ -1,10 +1,10 @@
 """The classic fault models of memory, and bits that fade."""
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.level import Level
 from gpudiag.checks.memory import plan
 from gpudiag.checks.memory.march import Observed, judge, observe
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
 
 
 def probe(bench: Bench) -> Observed:

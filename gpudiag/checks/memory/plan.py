@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 
-from gpudiag.checks.level import Level
+from gpudiag.probe.level import Level
 
 ONES = 0xFFFFFFFF
 OWN_ADDRESS = "own address"

@@ -3,15 +3,15 @@
 import functools
 from dataclasses import dataclass, replace
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
+from gpudiag.backends import breadcrumbs
 from gpudiag.checks.compute.tally import Tally, judge_tally
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.level import Level
 from gpudiag.checks.memory.errors import Errors, memory_error
-from gpudiag.checks.outcome import Outcome, failed
 from gpudiag.model.device import Backend
 from gpudiag.model.wording import size
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, failed
 
 # Eight rounds are each pattern and its inverse, and the walking bit moves on with every eight.
 ROUNDS = {Level.GATE: 8, Level.STANDARD: 64, Level.DEEP: 256}
@@ -53,7 +53,7 @@ def probe(bench: Bench) -> Observed:
         grid.start(min(rounds, _ROUNDS_PER_LAUNCH), nbytes // 4, log.buffer, shared=nbytes)
         return grid.tally(np.zeros(grid.lanes, np.uint32))
 
-    trail.at("marching through shared memory")
+    breadcrumbs.at("marching through shared memory")
     firsts = range(0, rounds, _ROUNDS_PER_LAUNCH)
     tallies = [grid.cover(1, functools.partial(launch, first)) for first in firsts]
     tally, errors = sum(tallies[1:], tallies[0]), log.take()

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.link import host
-from gpudiag.checks.outcome import Outcome
 from gpudiag.checks.selftest.in_memory import addresses
 from gpudiag.checks.selftest.verdict import caught, selftest
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.outcome import Outcome
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import ctypes
 import functools
 import signal
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Risked, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, failed, passed
+from gpudiag.backends import breadcrumbs
 from gpudiag.checks.selftest.verdict import missed
 from gpudiag.model.result import How
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Risked, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, failed, passed
 
 PLACE, CALL = "where it was planted", "a stand-in for a driver call"
 PATIENCE_S = 1.0
@@ -19,13 +19,13 @@ PATIENCE_S = 1.0
 def probe_hang(bench: Bench) -> None:
     bench.context()
     signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
-    trail.at(PLACE, CALL)
+    breadcrumbs.at(PLACE, CALL)
     ctypes.CDLL(None).sleep(60)
 
 
 def probe_crash(bench: Bench) -> None:
     bench.context()
-    trail.at(PLACE, CALL)
+    breadcrumbs.at(PLACE, CALL)
     ctypes.string_at(8)
 
 

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.compute import units
 from gpudiag.checks.compute.tally import MOVED, UNTOLD, Tally
-from gpudiag.checks.outcome import Outcome
 from gpudiag.checks.selftest.verdict import caught, selftest
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.outcome import Outcome
 
 
 @dataclass(frozen=True)

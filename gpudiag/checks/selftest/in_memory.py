@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpudiag.backends.errors import Absent
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.level import Level
 from gpudiag.checks.memory import allowance, plan
 from gpudiag.checks.memory.allowance import MIB
 from gpudiag.checks.memory.march import (
@@ -22,8 +20,10 @@ from gpudiag.checks.memory.march import (
     judge_march,
     march,
 )
-from gpudiag.checks.outcome import Outcome
 from gpudiag.checks.selftest.verdict import caught, selftest
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome
 
 if TYPE_CHECKING:
     from gpudiag.checks.workloads.region import Region

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, failed, passed
 from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.model.wording import counted
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, failed, passed
 
 _ACTION = (
     "Run `gpudiag check` to see whether a real fault got in the way. If it passes, do not rely on "

@@ -5,18 +5,18 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Scope, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, failed, not_applicable, passed, warned
+from gpudiag.backends import breadcrumbs
 from gpudiag.checks.setup import nvidia_causes
 from gpudiag.checks.setup.nvidia_causes import Stack
-from gpudiag.checks.survey import Survey
 from gpudiag.host import loader, nvidia_module, pci, system
 from gpudiag.host.tree import Tree
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.inventory import Survey
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, warned
 
 KFD, RENDER = "/dev/kfd", "/dev/dri/renderD*"
 _KERNEL_DRIVERS = {pci.AMD: "amdgpu", pci.INTEL: "i915 or xe"}
@@ -35,7 +35,7 @@ def probe(bench: Bench) -> Observed:
     cards = pci.cards(tree)
     found = loader.resolve(sys.executable, ["libcuda.so.1", "libnvidia-ml.so.1"], bench.environ)
     libcuda, nvml = found.get("libcuda.so.1"), found.get("libnvidia-ml.so.1")
-    trail.calling("open of the driver's device nodes")
+    breadcrumbs.calling("open of the driver's device nodes")
     module = nvidia_module.describe(tree)
     closed = {}
     if not survey.gpus and any(card.vendor != pci.NVIDIA for card in cards):
@@ -43,7 +43,7 @@ def probe(bench: Bench) -> Observed:
         render = [tree.why_closed(node) for node in tree.glob(RENDER)] or ["ENOENT"]
         states = {KFD: tree.why_closed(KFD), RENDER: render[0] if all(render) else None}
         closed = {node: why for node, why in states.items() if why}
-    trail.calling("")
+    breadcrumbs.calling("")
     not_ready = survey.cuda.error == "CUDA_ERROR_SYSTEM_NOT_READY"
     stack = Stack(
         cards=tuple(c for c in cards if c.vendor == pci.NVIDIA and not c.passed_through),

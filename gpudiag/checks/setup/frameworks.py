@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Scope, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, not_applicable, passed
 from gpudiag.checks.setup import user_python
-from gpudiag.checks.survey import Survey
 from gpudiag.host import frameworks, toolchain
 from gpudiag.host.frameworks import Framework
 from gpudiag.knowledge import compatibility
 from gpudiag.model.codec import encode
 from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.inventory import Survey
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, not_applicable, passed
 
 _OF_INTEREST = re.compile(
     "torch|nvtx|triton|jax|cupy|tensorflow|^tf-|numba|numpy|nvidia|cuda|cudnn|nccl|cublas|cusparse|"

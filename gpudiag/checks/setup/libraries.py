@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Scope, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, not_applicable, passed
 from gpudiag.checks.setup import user_python
-from gpudiag.checks.survey import Survey
 from gpudiag.host import cuda_libraries, frameworks
 from gpudiag.host.cuda_libraries import Copy, Library, Origin
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.inventory import Survey
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, not_applicable, passed
 
 _WAY_OUT = {
     Origin.SEARCH_PATH: "Take its folder off LD_LIBRARY_PATH for this program.",

@@ -5,17 +5,17 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Scope, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, failed, not_applicable, noted, passed, warned
-from gpudiag.checks.survey import Survey
 from gpudiag.host import icds, loader, pci
 from gpudiag.host.icds import Icd
 from gpudiag.host.tree import Tree
 from gpudiag.model.device import Backend, DeviceKind
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.inventory import Survey
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, failed, not_applicable, noted, passed, warned
 
 # vendor: its library's name, and where it is installed if that is off the library path
 _LIBRARIES = {

@@ -4,13 +4,13 @@ import ctypes
 from array import array
 
 from gpudiag import kernels
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Absent, DriverError
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.level import Level
 from gpudiag.checks.stages import Stages, all_right
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
 
 ROWS, COLUMNS = 32, 8
 
@@ -18,7 +18,7 @@ ROWS, COLUMNS = 32, 8
 def probe(bench: Bench) -> Stages:
     """Without numpy too, which would take a fifth of the time of `check setup` to import."""
     context = bench.context()
-    trail.at(stage := "from PTX that the driver compiled")
+    breadcrumbs.at(stage := "from PTX that the driver compiled")
     try:
         module = context.build(kernels.read("gemv.ptx"))
     except DriverError as error:

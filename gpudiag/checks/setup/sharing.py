@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from gpudiag.backends.listing import Load
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Scope, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, failed, not_applicable, noted, passed, warned
-from gpudiag.checks.survey import Survey
 from gpudiag.model.device import Device
 from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.model.wording import size
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.inventory import Survey
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, failed, not_applicable, noted, passed, warned
 
 NEARLY_FULL = 1 << 30  # too little for a context and any work
 _NAMED = 3

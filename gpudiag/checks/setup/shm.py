@@ -4,13 +4,13 @@ import os
 from dataclasses import dataclass
 
 from gpudiag.backends.errors import Absent
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Scope, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, noted, passed, warned
 from gpudiag.host.tree import Tree
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import size
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, noted, passed, warned
 
 SMALL = 256 << 20
 

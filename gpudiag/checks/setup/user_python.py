@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from gpudiag.backends.errors import Absent, Blocked
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.outcome import Outcome, failed, warned
-from gpudiag.checks.survey import Survey
 from gpudiag.host import python_env
 from gpudiag.knowledge import compatibility
 from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.inventory import Survey
+from gpudiag.probe.outcome import Outcome, failed, warned
 
 
 def inspect(bench: Bench) -> python_env.PythonEnv:

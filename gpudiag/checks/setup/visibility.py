@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Scope, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import Outcome, failed, not_applicable, passed, warned
-from gpudiag.checks.survey import Survey
 from gpudiag.host import nvidia_module, pci, system
 from gpudiag.host.tree import Tree
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.inventory import Survey
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, warned
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 _HIDES_ALL = ("", "-1", "NoDevFiles")  # the last is Slurm's, for a job with no GPU

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import TRY_ANOTHER_DEVICE, Outcome, driver_fault, failed, passed
+from gpudiag.backends import breadcrumbs
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import TRY_ANOTHER_DEVICE, Outcome, driver_fault, failed, passed
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def probe(bench: Bench) -> tuple[Wait, ...]:
     for verb in ("synchronizing", "polling"):
         for target in ("stream", "event"):
             how = f"{verb} the {target}"
-            trail.at(how)
+            breadcrumbs.at(how)
             chain.advance(stream, steps)
             event = stream.record()
             if verb == "polling":

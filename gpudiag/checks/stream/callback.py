@@ -4,10 +4,10 @@ import functools
 import queue
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.outcome import Outcome, driver_fault, failed, passed
+from gpudiag.backends import breadcrumbs
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.outcome import Outcome, driver_fault, failed, passed
 
 CALLBACKS = 3
 PATIENCE_S = 2.0
@@ -35,7 +35,7 @@ def probe(bench: Bench) -> Observed:
 
     fired: list[int] = []
     for number in range(CALLBACKS):
-        trail.at(f"awaiting callback {number + 1}")
+        breadcrumbs.at(f"awaiting callback {number + 1}")
         chain.advance(stream, steps)
         work = stream.record()
         stream.notify(functools.partial(arrivals.put, number))

@@ -3,13 +3,13 @@
 import functools
 from dataclasses import replace
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Risked, Step
-from gpudiag.checks.outcome import Outcome, failed, warned
+from gpudiag.backends import breadcrumbs
 from gpudiag.checks.stream import pool
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding, How
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Risked, Step
+from gpudiag.probe.outcome import Outcome, failed, warned
 
 STARTING = "starting "
 
@@ -21,11 +21,11 @@ def probe(bench: Bench) -> tuple[str, pool.Observed]:
     blas = Blas()
     context = bench.context()
     a, x, y = (context.alloc(16) for _ in range(3))
-    trail.at(STARTING + blas.path)
+    breadcrumbs.at(STARTING + blas.path)
     blas.start()
     blas.zgemv(context.stream, a, x, y, 1, 1)  # fails if it has no code for this GPU
     context.stream.synchronize()
-    trail.at("")
+    breadcrumbs.at("")
     product = functools.partial(blas.zgemv, rows=ROWS, columns=COLUMNS)
     rounds = in_pooled_memory(context, product, bench.rng())
     return blas.path, pool.Observed(*rounds)

@@ -1,11 +1,12 @@
 """After a kernel faults, a wait for it ends, and says why."""
 
-from gpudiag.backends import trail
-from gpudiag.checks.aftermath import AFTER, still_works
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Risked, Step
-from gpudiag.checks.level import Level
-from gpudiag.checks.outcome import (
+from gpudiag.backends import breadcrumbs
+from gpudiag.checks.recovery import AFTER, still_works
+from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Risked, Step
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import (
     Outcome,
     driver_fault,
     failed,
@@ -13,7 +14,6 @@ from gpudiag.checks.outcome import (
     passed,
     wrong_result,
 )
-from gpudiag.model.device import Backend
 
 FAULT = "after a write through a null pointer"
 
@@ -27,7 +27,7 @@ def probe(bench: Bench) -> Backend:
     stream, poke = context.stream, context.load("poke.cl").kernel("poke")
     stream.launch(poke, 1, 1, context.alloc(4), np.uint32(0), np.uint32(1))
     stream.synchronize()
-    trail.at(FAULT)
+    breadcrumbs.at(FAULT)
     stream.launch(poke, 1, 1, None, np.uint32(0), np.uint32(1))
     # CUDA never runs a host function after a fault, which is why libraries poll.
     poll(stream.done)

@@ -4,11 +4,11 @@ import statistics
 import time
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.outcome import Outcome, failed, not_applicable, passed, warned, wrong_result
+from gpudiag.backends import breadcrumbs
 from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, warned, wrong_result
 
 SLOW_US = 20_000  # a thousand times the usual, and held against the fastest try only
 
@@ -29,7 +29,7 @@ def probe(bench: Bench) -> Observed:
     chain.advance(stream, 1)
     stream.synchronize()
     samples: list[float] = []
-    with trail.quietly():
+    with breadcrumbs.quietly():
         while len(samples) < 10 or (len(samples) < 200 and sum(samples) < 0.05):
             started = time.perf_counter()
             chain.advance(stream, 1)

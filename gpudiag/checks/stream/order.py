@@ -1,10 +1,10 @@
 """A stream that waits for another's event starts no work before it."""
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.level import Level
+from gpudiag.backends import breadcrumbs
 from gpudiag.checks.stages import Stages, all_right
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.level import Level
 
 HANDOVERS = 6
 
@@ -15,7 +15,7 @@ def probe(bench: Bench) -> Stages:
     context = bench.context()
     chain, streams = Chain(context, bench.rng()), [context.new_stream() for _ in range(3)]
     steps, stage = chain.steps_for(0.003), "when streams wait for each other's events"
-    trail.at(stage)
+    breadcrumbs.at(stage)
     for turn in range(HANDOVERS):
         giver, taker = streams[turn % 3], streams[(turn + 1) % 3]
         chain.advance(giver, steps)

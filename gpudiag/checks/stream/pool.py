@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from gpudiag.backends.protocol import Buffer, Stream
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.outcome import Outcome, failed, passed, wrong_result
 from gpudiag.model.device import Backend
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.outcome import Outcome, failed, passed, wrong_result
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import time
 from dataclasses import dataclass
 
-from gpudiag.backends import trail
-from gpudiag.checks.bench import Bench
-from gpudiag.checks.declaration import Check, Company, Step
-from gpudiag.checks.outcome import (
+from gpudiag.backends import breadcrumbs
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.outcome import (
     Outcome,
     driver_fault,
     failed,
@@ -34,7 +34,7 @@ def probe(bench: Bench) -> Observed:
     context = bench.context()
     stream, chain = context.stream, Chain(context, bench.rng())
     steps = chain.steps_for(10 * TIMEOUT_S)
-    trail.at("waiting for a kernel of bounded length")
+    breadcrumbs.at("waiting for a kernel of bounded length")
     for stretch in (1, 4, 16):  # it may be shorter than planned, or this process may be held up
         chain.advance(stream, steps * stretch)
         started = time.perf_counter()

@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Iterator
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.protocol import Context
 from gpudiag.checks.compute.monitor import Monitor
 from gpudiag.checks.compute.phase import Phase
@@ -63,7 +63,7 @@ class Burn:
                 yield beat()
 
     def run(self, name: str, unit: str, seconds: float, *, pulsing: bool = False) -> Phase:
-        trail.at(f"under the {name} load")
+        breadcrumbs.at(f"under the {name} load")
         started = time.monotonic()
         for _ in self._beats(pulsing=pulsing):
             took = time.monotonic() - started

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.protocol import Context, Stream
 
 LANES = 32
@@ -98,7 +98,7 @@ def poll(done: Callable[[], bool], timeout: float = float("inf")) -> bool:
     limit = time.monotonic() + timeout
     if done():  # leaves the name of the call
         return True
-    with trail.quietly():
+    with breadcrumbs.quietly():
         while time.monotonic() < limit:
             time.sleep(0.0005)
             if done():

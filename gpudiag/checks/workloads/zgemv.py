@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpudiag.backends import trail
+from gpudiag.backends import breadcrumbs
 from gpudiag.backends.cuda.context import CudaContext
 from gpudiag.backends.cuda.stream import CudaStream
 from gpudiag.backends.errors import Absent
@@ -46,7 +46,7 @@ def in_pooled_memory(
     owners: dict[int, int] = {}
     reused = 0
     for number, ((a_at_rest, x_at_rest, y_at_rest), _) in enumerate(rounds):
-        trail.at(f"round {number + 1}")
+        breadcrumbs.at(f"round {number + 1}")
         turn = number % 2
         stream = streams[turn]
         if number % 4 in (1, 2):

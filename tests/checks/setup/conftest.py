@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rigs.machine import Machine
+from tests.support.machine import Machine
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from gpudiag.checks.bench import Bench
 from gpudiag.checks.setup import driver, shm
 from gpudiag.checks.setup.visibility import mistakes
-from tests.rigs.machine import DRIVER, KERNEL
+from gpudiag.probe.bench import Bench
+from tests.support.machine import DRIVER, KERNEL
 
 GPU, SECOND = "0000:01:00.0", "0000:02:00.0"
 MODULE = f"lib/modules/{KERNEL}/updates/dkms/nvidia.ko.zst"

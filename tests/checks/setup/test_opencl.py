@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rigs.machine import library
+from tests.support.machine import library
 
 CRASH = "__attribute__((constructor)) void start(void) { *(volatile int *)8 = 0; }"
 

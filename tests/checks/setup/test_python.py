@@ -3,7 +3,7 @@
 import pytest
 
 from gpudiag.knowledge import compatibility
-from tests.rigs.machine import Environment, library
+from tests.support.machine import Environment, library
 
 CUBLAS = "nvidia/cublas/lib/libcublas.so.12"
 HOPPER = ("sm_80", "sm_90")

@@ -2,8 +2,8 @@ import pytest
 
 from gpudiag.backends.listing import Listing, Load, Process
 from gpudiag.checks.setup import sharing
-from gpudiag.checks.survey import Survey
 from gpudiag.model.device import Device, DeviceKind
+from gpudiag.probe.inventory import Survey
 
 GIB = 1 << 30
 TRAINING = (Process(7, None, None), Process(4242, "python3", 60 * GIB))

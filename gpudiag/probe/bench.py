@@ -1,0 +1,83 @@
+"""What a probe is given."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpudiag.backends.entry import open_context
+from gpudiag.backends.protocol import Context
+from gpudiag.model.device import Device, DeviceKind
+from gpudiag.model.result import Ending
+from gpudiag.probe.inventory import Survey
+from gpudiag.probe.level import Level
+
+_standing: dict[str, Context] = {}
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line has to say to probes."""
+
+    cache_folders: tuple[str, ...] = ()  # to scan in place of the usual ones
+    scan_in_full: bool = False
+    quarantine: bool = False
+    python: str | None = None  # to inspect in place of the active one
+    level: Level = Level.STANDARD
+    max_memory: int | None = None  # bytes
+    duration: float | None = None  # seconds
+    places: int = 4  # at which the selftest plants each kind of fault
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bench:
+    check: str
+    seed: int
+    scratch: str
+    devices: tuple[Device, ...] = ()  # the device under test, then its peer
+    options: Options = field(default_factory=Options)
+    survey: Survey = field(default_factory=Survey)  # filled in for a check of the host
+    icd: str | None = None  # the only OpenCL driver to load
+    plugin: str | None = None  # the file to import before the probe can be found
+    payload: Any = None  # from a task to its probes, as JSON
+    few_queues: bool = False  # ask the driver for contexts that are quicker to make
+    copy: int = 0  # which of a step's copies this is
+    died: Ending | None = None  # how the last try of a step that resumes ended
+    environ: Mapping[str, str] = field(default_factory=dict)  # the user's; the worker's differs
+
+    @property
+    def device(self) -> Device:
+        return self.devices[0]
+
+    @property
+    def peer(self) -> Device:
+        return self.devices[-1]
+
+    @property
+    def folder(self) -> Path:
+        """Private to one run of the check, and common to its steps."""
+        return Path(self.scratch)
+
+    @property
+    def caches(self) -> Path:
+        """Where the drivers' caches are, for a check that has processes of its own."""
+        return self.folder / "caches"
+
+    @property
+    def duration(self) -> float:
+        """Of a check that takes as long as it is given."""
+        return self.options.duration or (2.0 if self.device.kind is DeviceKind.CPU else 60.0)
+
+    def rng(self) -> random.Random:
+        """The same numbers in every step, whatever other checks ran before."""
+        return random.Random(f"{self.seed} {self.check}")
+
+    def context(self) -> Context:
+        """The process's standing context, which later checks may use too. Never close it."""
+        if self.device.id not in _standing:
+            _standing[self.device.id] = open_context(self.device, fresh=False)
+        return _standing[self.device.id]
+
+    def new_context(self) -> Context:
+        return open_context(self.device, fresh=True)

@@ -1,0 +1,86 @@
+"""What a check says about itself, so that the engine can run it without knowing it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from gpudiag.model.device import Backend
+from gpudiag.model.result import Ending
+from gpudiag.model.strenum import StrEnum
+from gpudiag.probe.bench import Bench
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome
+
+T = TypeVar("T")
+NAME = re.compile(r"[a-z][a-z0-9_-]*\.[a-z0-9][a-z0-9_-]*")
+
+
+class Scope(StrEnum):
+    HOST = "host"
+    DEVICE = "device"
+    PAIR = "pair"  # a device and the next of its backend; itself, where it is the only one
+    EVERY_PAIR = "every-pair"  # each two devices of a platform; one that has no other, by itself
+
+
+class Company(StrEnum):
+    SHARED = "shared"  # in the device's shared worker, beside which nothing of ours runs
+    ISOLATED = "isolated"  # each step in a fresh process, beside other checks
+    ALONE = "alone"  # each step in a fresh process, with nothing else of ours on the device
+    AROUND = "around"  # the first of two steps before all other checks, and the second after them
+
+
+@dataclass(frozen=True)
+class Step:
+    """One probe. The judge gets one argument for each step: what the probe returned.
+
+    copies: processes that run the probe at once. With several, the judge gets a tuple.
+    risk: how the places (see `trail.at`) begin at which a crash, hang or driver error is an
+        observation rather than a failure. The judge gets a `Risked`.
+    patience_s: at those places, how long a silence is a hang.
+    resumes: after such an end the probe is run again, and told of it, until it returns.
+    exits: the way the process exits after the probe is under test too.
+    """
+
+    probe: Callable[[Bench], object]
+    copies: int = 1
+    risk: str | None = None
+    patience_s: float | None = None
+    resumes: bool = False
+    exits: bool = False
+
+
+@dataclass(frozen=True)
+class Risked(Generic[T]):
+    seen: T | None  # None where the probe did not return
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    purpose: str
+    steps: tuple[Step, ...]
+    judge: Callable[..., Outcome]
+    level: Level = Level.STANDARD
+    scope: Scope = Scope.DEVICE
+    backends: tuple[Backend, ...] = tuple(Backend)
+    company: Company = Company.ISOLATED
+    contexts: int = 1  # the most that one of its processes holds at once
+    streams: bool = False  # runs streams side by side, so needs all of the driver's queues
+    provokes: bool = False  # faults the device on purpose
+    hardware: bool = False  # tests the device and not the API, so one API is enough
+    timed: bool = False  # --duration chooses it at any level
+    file: str | None = None  # of the plugin that it came from
+
+    def __post_init__(self) -> None:
+        if self.company is Company.SHARED and self.steps != (Step(self.steps[0].probe),):
+            raise ValueError(f"{self.name}: a check in the shared worker has one plain step")
+
+    @property
+    def family(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def processes(self) -> int:
+        return max(step.copies for step in self.steps)

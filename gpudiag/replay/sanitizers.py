@@ -1,0 +1,84 @@
+"""A second opinion from Oclgrind or compute-sanitizer, which see every access and know its line."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+
+from gpudiag.model.device import Backend
+from gpudiag.model.result import Blame, Finding
+from gpudiag.probe.outcome import Outcome, blocked, failed, not_applicable, passed
+from gpudiag.replay import export, scripts
+from gpudiag.replay.case import Case
+from gpudiag.replay.protocol import Signature
+from gpudiag.replay.scripts import Script
+from gpudiag.replay.session import Lab
+from gpudiag.report import excerpt
+
+SECONDS, MOST_FINDINGS = 300.0, 5
+_ENDED = "The kernel ran, and nothing failed."
+_ACTIONS = {
+    "out-of-bounds": "Check the index on that line against the size of the array.",
+    "race": "Put a barrier between these accesses, which all threads reach, or use an atomic.",
+}
+# What starts a report, in either tool's words.
+_STARTS = re.compile(
+    r"^(?:=+ (?:Error: |Warning: )?)?(?:"
+    r"(?P<bounds>Invalid (?:__\w+__ )?(?:read|write|atomic) of size \d+(?: bytes| at \w+ memory)?)"
+    r"|(?P<race>(?:Read|Write)-write data race at \w+ memory|Work-group divergence|Race reported))",
+    re.MULTILINE,
+)
+_LINES = re.compile(r"At line (\d+).* of (\S+):| in (\S+\.\w+):(\d+)")
+
+
+def findings(output: str, tool: str) -> Iterator[Finding]:
+    starts, said = list(_STARTS.finditer(output)), set()
+    for start, following in zip(starts, [*starts[1:], None], strict=False):
+        body = output[start.start() : following.start() if following else None]
+        body = body.partition("Saved host backtrace")[0]
+        if start["race"] and "bytes left out]" in body:
+            continue  # a piece of a report cannot be told from the harmless kind below
+        if "cmpxchg" in body and "= load " in body:
+            continue  # the read that starts a compare-and-swap loop may be stale, by design
+        lines = [f"{os.path.basename(m[2] or m[3])}:{m[1] or m[4]}" for m in _LINES.finditer(body)]
+        lines, code = list(dict.fromkeys(lines))[:2], "out-of-bounds" if start["bounds"] else "race"
+        what = (start["bounds"] or start["race"]).replace(
+            "Race reported", "A race in shared memory"
+        )
+        message = f"{what}{' at ' * bool(lines)}{' and '.join(lines)}, says {tool}."
+        if (key := (what, *sorted(lines))) not in said:
+            said.add(key)
+            yield Finding(
+                code, Blame.CODE, message, _ACTIONS[code], what, source=lines[0] if lines else None
+            )
+
+
+async def look(lab: Lab, case: Case, signature: Signature) -> Outcome:
+    passes: list[tuple[str, ...]]
+    if case.program.backend is Backend.CUDA:
+        tool, home = "compute-sanitizer", os.environ.get("CUDA_HOME") or "/usr/local/cuda"
+        program = shutil.which(tool) or shutil.which(f"{home}/bin/{tool}")
+        passes = [
+            ("--tool", name, "--print-limit", "8", "--show-backtrace", "no")
+            for name in ("memcheck", "racecheck")
+        ]
+        scope = "races were looked for in shared memory only"
+    else:
+        tool, program, limits = "Oclgrind", shutil.which("oclgrind"), signature.limits
+        sizes = "--max-wgsize", str(limits.threads), "--local-mem-size", str(limits.shared)
+        memory = "--global-mem-size", str(max(1 << 27, min(signature.memory, (1 << 32) - 1)))
+        passes, scope = (
+            [("--data-races", "--max-errors", "40", *sizes, *memory)],
+            "shared and private arrays included",
+        )
+    if not program:
+        return not_applicable(f"{tool} is not installed")
+    text, found = export.script(case, signature, None), list[Finding]()
+    for options in passes:
+        ran = await scripts.run(lab, Script(text, under=(program, *options), seconds=SECONDS))
+        if found := list(findings(ran.output, tool))[:MOST_FINDINGS]:
+            return failed(*found)
+        if _ENDED not in ran.output or re.search("FATAL ERROR|=+ Error: ", ran.output):
+            last = next((line for line in ran.output.splitlines() if "rror" in line), ran.ending)
+            return blocked(f"{tool} could not run the kernel: {excerpt.head(last, 200)}")
+    return passed(f"{tool} found no bad access and no race; {scope}")

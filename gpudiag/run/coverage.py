@@ -1,0 +1,123 @@
+"""Where the fence found nothing: how much it watched, and what it could not."""
+
+from dataclasses import replace
+
+from gpudiag.model.result import Blame, Finding, Metric
+from gpudiag.model.wording import counted
+from gpudiag.probe.outcome import Outcome, blocked, passed, warned
+from gpudiag.report import excerpt
+from gpudiag.run.event_log import Heard
+from gpudiag.run.settings import Fence
+
+_SANITIZER = (
+    "Run it as `PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer COMMAND`, which is far slower; "
+    "for OpenCL, as `oclgrind COMMAND`."
+)
+# The fence held, but no launch was watched.
+_UNNAMED = {
+    "no-cupti": (
+        "CUPTI could not be used ({}), so no kernel can be named.",
+        f"Install gpudiag[cupti]. Or: {_SANITIZER}",
+    ),
+    "cupti-taken": (
+        "A profiler is CUPTI's one subscriber already, so no kernel can be named.",
+        f"Run without the profiler. Or: {_SANITIZER}",
+    ),
+}
+_UNWATCHED = {
+    "nothing": (
+        "No Python process allocated or launched anything through PyTorch, CuPy, Numba or "
+        "pyopencl.",
+        f"Python must be 3.9 or later, and started without -I, -E and -S. Otherwise: {_SANITIZER}",
+    ),
+    "not-python": (
+        "{} used a GPU driver, and is no Python program that can be fenced.",
+        _SANITIZER,
+    ),
+    "other-framework": (
+        "A Python process used CUDA through no framework that the fence knows.",
+        _SANITIZER,
+    ),
+    "unknown-version": ("The fence does not know this version, of {}.", _SANITIZER),
+    "unsupported": (
+        "The program needs PyTorch's own allocator, for {}.",
+        f"Turn that off for this run. Or: {_SANITIZER}",
+    ),
+    "graph": (
+        "CUDA graphs were used. Their kernels were not watched, nor their memory fenced.",
+        f"Turn graphs off for this run. Or: {_SANITIZER}",
+    ),
+    "foreign-memory": (
+        "The kernel {} was given memory that the fence did not allocate.",
+        _SANITIZER,
+    ),
+    "freed-unfenced": (
+        "The kernel {} was given the address of a freed buffer, which had no fence to show its "
+        "use.",
+        "Raise --fence-budget.",
+    ),
+    "own-allocator": ("The program gave {} an allocator of its own.", _SANITIZER),
+    "no-mapping": ("The GPU cannot map memory at chosen addresses.", _SANITIZER),
+    "out-of-memory": (
+        "The GPU's memory ran out under the fence, which needs more of it.",
+        "Lower --fence-budget, or the batch size.",
+    ),
+    "no-room": ("There was no room to copy a buffer of the kernel {}.", "Use smaller buffers."),
+    "overlap": ("The kernel {} was given sub-buffers that overlap.", _SANITIZER),
+    "user-event": ("Kernels that may wait for a user event were not watched.", _SANITIZER),
+    "still-running": ("A kernel was still running when its process ended.", "Wait for it."),
+    "cut-short": (
+        "A process was killed before its last launch or its canaries were looked at.",
+        "Let it end by itself: for a multiprocessing pool, call close() and join().",
+    ),
+    "unplaced": ("The output tells of a bad access that the fence could not place.", _SANITIZER),
+    "agent-error": ("The fence itself failed: {}.", "Send this report to gpudiag's maintainers."),
+}
+
+
+def _findings(gaps: dict[str, str], table: dict[str, tuple[str, str]]) -> list[Finding]:
+    return [
+        Finding(
+            f"unwatched-{code}",
+            Blame.UNKNOWN,
+            message.format(excerpt.head(gaps[code], 200)),
+            action,
+        )
+        for code, (message, action) in table.items()
+        if code in gaps
+    ]
+
+
+def metrics(heard: Heard) -> dict[str, Metric]:
+    counts = heard.counts
+    share = 1 - counts["unfenced"] / counts["allocations"] if counts["allocations"] else None
+    return {
+        "launches": counts["launches"],
+        "allocations": counts["allocations"],
+        "fenced_share": share and int(share * 1e4) / 1e4,  # never rounded up to all
+    }
+
+
+def unnamed(heard: Heard) -> list[Finding]:
+    return _findings(heard.gaps, _UNNAMED)
+
+
+def judge(heard: Heard, fence: Fence) -> Outcome:
+    gaps, figures = dict(heard.gaps), metrics(heard)
+    if not (heard.counts["allocations"] or heard.counts["launches"] or gaps):
+        gaps["nothing"] = ""
+    if unwatched := _findings(gaps, _UNWATCHED):
+        said = (
+            "not all was watched"
+            if heard.counts["allocations"] or "cut-short" in gaps
+            else "nothing was watched"
+        )
+        return replace(blocked(said, *unwatched, *unnamed(heard)), metrics=figures)
+    if warnings := unnamed(heard):
+        return warned(*warnings, **figures)
+    launches, share = heard.counts["launches"], float(figures["fenced_share"] or 0)
+    said = "no bad access" + f" in {counted(launches, 'launch', 'launches')}" * bool(launches)
+    buffers = counted(heard.counts["allocations"], "buffer")
+    said += f"; {int(share * 1e3) / 10:g}% of {buffers} had a fence"
+    rest = ", and the rest canaries, which show only writes" * (share < 1)
+    return passed(f"{said} at their {fence.edge}{rest}", **figures)

@@ -1,0 +1,78 @@
+"""What a run leaves to be read: its output, the driver's log, and Python's stacks."""
+
+import contextlib
+import io
+import os
+import re
+from pathlib import Path
+
+from gpudiag.explain.diagnosis import Diagnosis, diagnose
+from gpudiag.explain.events import Events
+from gpudiag.explain.source import Unreadable
+from gpudiag.model.wording import counted
+from gpudiag.report import excerpt
+from gpudiag.report.colours import strip_colours
+from gpudiag.run.relay import Spool
+from gpudiag.run.settings import BOOT, DRIVER_LOG
+from gpudiag.workers.pipes import PROBING
+
+_LOG_BYTES, _LOG_LINES = 1 << 20, 8
+_OUTPUT_BYTES = 4000
+_FRAMES, _STACK_LINES = 8, 200
+
+
+def diagnosis(outputs: list[Spool]) -> Diagnosis | None:
+    events = Events()
+    for spool in outputs:
+        with contextlib.suppress(Unreadable):
+            events.read("the output", io.BytesIO(bytes(spool)))
+    return next(iter(diagnose(list(events))), None)
+
+
+def end_of(outputs: list[Spool]) -> str:
+    data = next(filter(None, map(bytes, outputs)), b"")
+    text = strip_colours(data[-_LOG_BYTES:].decode(errors="replace"))
+    end = excerpt.tail(text, _OUTPUT_BYTES)
+    return ("" if end == text else "[earlier output is left out]\n") + end.strip()
+
+
+def needs_native_allocator(outputs: list[Spool]) -> str | None:
+    refusal = re.compile(rb"(?:Pluggable|MallocAsync)Allocator does not (?:yet )?support (\w+)")
+    found = next(filter(None, (refusal.search(bytes(spool)) for spool in outputs)), None)
+    return found and found[1].decode()
+
+
+def driver_log(folder: Path) -> str:
+    """Its last distinct lines, without their times and threads."""
+    try:
+        with (folder / DRIVER_LOG).open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
+            lines = PROBING.sub(b"", file.read()).decode(errors="replace").splitlines()
+    except OSError:
+        return ""
+    plain = (excerpt.head(re.sub(r"^(\[[^]]*\])+ *", "", line), 300) for line in lines)
+    telling = [line for line in dict.fromkeys(plain) if line]
+    return "\n".join(telling[-_LOG_LINES:])
+
+
+def stacks(folder: Path) -> str:
+    """Processes that stand at the same lines are told of once."""
+    alike: dict[str, list[str]] = {}
+    for path in sorted(folder.glob("*.stacks"), key=lambda each: int(each.stem)):
+        lines = []
+        for number, thread in enumerate(
+            reversed(path.read_text(errors="replace").split("\n\n")), 1
+        ):
+            frames = re.findall(r'File "(.*)", line (\S+) in (.*)', thread)
+            ours = [frame for frame in frames if not frame[0].startswith(str(BOOT.parent))]
+            shown = [f"    {file}:{line} in {function}" for file, line, function in ours]
+            if len(shown) > 2 * _FRAMES:
+                shown[_FRAMES:-_FRAMES] = ["    ..."]
+            lines += [f"  thread {number}, innermost call first:", *shown] if shown else []
+        if lines:
+            alike.setdefault("\n".join(lines), []).append(path.stem)
+    text = "\n".join(f"process {', '.join(pids)}\n{threads}" for threads, pids in alike.items())
+    lines = text.splitlines()
+    if (more := len(lines) - _STACK_LINES) > 0:
+        lines[_STACK_LINES:] = [f"[{counted(more, 'more line')} of stacks are left out]"]
+    return "\n".join(lines)

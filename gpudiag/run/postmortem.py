@@ -1,0 +1,179 @@
+"""After the command has ended: from its clues, the fence's faults and the checks, to a report."""
+
+import os
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+from gpudiag import __version__
+from gpudiag.checks.catalogue import CATALOGUE
+from gpudiag.checks.selection import select
+from gpudiag.engine.interruption import Interruption
+from gpudiag.engine.jobs import to_result
+from gpudiag.engine.request import Request
+from gpudiag.host import environment
+from gpudiag.knowledge.advice import classes
+from gpudiag.model.report import Node, Report, decide
+from gpudiag.model.result import Blame, Finding, Metric, Result, Status
+from gpudiag.probe.bench import Options
+from gpudiag.probe.level import Level
+from gpudiag.probe.outcome import Outcome, blocked, passed
+from gpudiag.run import fenced, logs, memory_sampler, traits, verdict
+from gpudiag.run.command import Ran, Stop
+from gpudiag.run.settings import Watch
+from gpudiag.run.verdict import Verdict
+from gpudiag.run.xids import Xids
+
+CHECKS_S = 120.0
+_HUNG = (
+    "See where its threads stand. One that waits on the GPU has a kernel that does not end, or a "
+    "collective that another rank never joined."
+)
+
+
+@dataclass(frozen=True)
+class Context:
+    watch: Watch
+    folder: Path
+    xids: Xids
+    interruption: Interruption
+    request: Request  # for the checks, of which it has none yet
+    execute: Callable[[Request], Report]
+    started_at: datetime
+
+
+class Aftermath:
+    def __init__(self, context: Context, ran: Ran) -> None:
+        self._context, self._ran, self._node = context, ran, platform.node()
+        self._failed = bool(ran.code) and not ran.signalled and not ran.unstarted
+        self._diagnosis = logs.diagnosis(ran.outputs) if self._failed else None
+        self._checked: Report | None = None
+
+    def report(self) -> Report:
+        context, ran, seen = self._context, self._ran, fenced.Seen()
+        if (fence := context.watch.fence) and not ran.unstarted:
+            run = fenced.Run(ran, context.folder, self._failed, self._diagnosis)
+            seen = fenced.look(
+                fence, run, context.xids.addresses, lambda: context.interruption.signal
+            )
+        outcomes, caught, settled = dict(seen.outcomes), seen.caught, seen.settled
+        open_question = bool(self._failed or caught) and not settled
+        if open_question:
+            self._diagnosis = seen.diagnosis or self._diagnosis
+            self._checked = self._run_checks()
+        checked = self._checked
+        if ran.census.uses_nvidia:
+            outcomes["memory"] = memory_sampler.outcome(context.folder)
+        if ran.census.uses_nvidia or context.xids.new:
+            outcomes["xid"] = xids = self._xids()
+            if caught and xids.status is Status.PASS:  # the fence has told of it, and better
+                outcomes["xid"] = replace(xids, findings=())
+        results = {name: self._result(name, outcome) for name, outcome in outcomes.items()}
+        decided = self._decide(results.get("xid")) if open_question else settled
+        first = self._result("command", self._of_the_command(decided, caught))
+        output = logs.end_of(ran.outputs) if self._failed else ""
+        everything = [
+            replace(first, duration_s=round(ran.seconds, 3), output=output),
+            *results.values(),
+        ]
+        everything += checked.results if checked else ()
+        stopped_by = ran.signalled or context.interruption.signal
+        gaps = [f"The run was stopped by {stopped_by.name}."] if stopped_by else []
+        facts = checked.nodes[0].environment if checked else environment.describe(os.environ)
+        return Report(
+            tool_version=__version__,
+            command=context.request.command,
+            started_at=context.started_at.isoformat(timespec="seconds"),
+            duration_s=round((datetime.now(timezone.utc) - context.started_at).total_seconds(), 3),
+            seed=context.request.seed,
+            verdict=decide(everything, gaps, strict=False),
+            gaps=tuple(gaps),
+            nodes=(Node(self._node, {**facts, **ran.census.facts()}),),
+            devices=checked.devices if checked else (),
+            results=tuple(everything),
+        )
+
+    def _result(self, name: str, outcome: Outcome) -> Result:
+        return to_result(f"run.{name}", outcome, node=self._node)
+
+    def _run_checks(self) -> Report | None:
+        context, census, diagnosis = self._context, self._ran.census, self._diagnosis
+        if (
+            not context.watch.checks
+            or context.interruption.signal
+            or not (diagnosis or census.users)
+        ):
+            return None
+        name = diagnosis.failure_class if diagnosis else "timeout" if self._ran.stopped else None
+        patterns, level = (classes()[name].checks, Level.STANDARD) if name else ((), Level.GATE)
+        # The checks are to see what the program saw, which a wrapper script may have changed.
+        os.environ.update({k: v for k, v in (census.variables or {}).items() if k != "PYTHONPATH"})
+        on_the_cpu = (
+            "libOpenCL" in census.libraries and not census.uses_nvidia and name != "no-device"
+        )
+        request = replace(
+            context.request,
+            checks=select(CATALOGUE, patterns, level, provoke=False),
+            deadline=CHECKS_S,
+            allow_cpu=on_the_cpu,
+            options=Options(python=census.python, level=level),
+        )
+        return context.execute(request)
+
+    def _xids(self) -> Outcome:
+        outcome = self._context.xids.outcome(self._checked.devices if self._checked else ())
+        if outcome.status is Status.FAIL and not self._checked:  # it may be another job's GPU
+            return replace(outcome, status=Status.WARN)
+        return outcome
+
+    def _decide(self, xids: Result | None) -> Verdict:
+        has_fence = bool(self._context.watch.fence)
+        decided = verdict.decide(self._diagnosis, self._checked, xids, fenced=has_fence)
+        if (
+            self._ran.stopped is Stop.TIMEOUT
+            and not self._diagnosis
+            and decided.blame is Blame.UNKNOWN
+        ):
+            return replace(decided, action=_HUNG)
+        return decided
+
+    def _of_the_command(self, decided: Verdict | None, caught: Finding | None) -> Outcome:
+        ran, folder, diagnosis = self._ran, self._context.folder, self._diagnosis
+        metrics: dict[str, Metric] = {"exit_code": ran.code}
+        if ran.unstarted:
+            message = f"{self._context.watch.command[0]} cannot be run: {ran.unstarted.strerror}."
+            action, mark = "Check its name, PATH and mode.", str(ran.unstarted.errno)
+            finding = Finding("not-started", Blame.SETUP, message, action, mark)
+            return Outcome(Status.FAIL, "it could not be started", (finding,), metrics)
+        metrics["driver_log"] = "" if self._context.watch.fence else logs.driver_log(folder)
+        if not decided:
+            if ran.code:
+                return replace(
+                    blocked(f"it was stopped, and ended with {ran.ending}"), metrics=metrics
+                )
+            return passed("it ended with exit code 0", **metrics)
+        ending = {
+            Stop.TIMEOUT: f"had not ended after {self._context.watch.timeout or 0:g} s",
+            Stop.FAULT: "was stopped, as it went on after the fault",
+            None: f"ended with {ran.ending}",
+        }[ran.stopped]
+        evidence = list(decided.evidence)
+        if diagnosis and diagnosis.quote and not diagnosis.quote.startswith("gpudiag stops"):
+            evidence.insert(0, f"Its output says: {diagnosis.quote}")
+        if any(spool.cut for spool in ran.outputs):
+            evidence.append("The middle of its long output was not read.")
+        metrics |= {"cause": decided.cause.value, "evidence": "\n".join(evidence)}
+        metrics["threads"] = logs.stacks(folder) if ran.stopped is Stop.TIMEOUT else ""
+        if caught and caught.blame is decided.blame:  # the fence's finding says it all
+            status = Status.FAIL if ran.code else Status.PASS
+            return Outcome(status, f"it {ending}", (), metrics)
+        code = diagnosis.failure_class if diagnosis else "timeout" if ran.stopped else "failed"
+        meaning = f" {diagnosis.title}. {diagnosis.message}".rstrip() if diagnosis else ""
+        exited = not ran.stopped and (ran.status or 0) > 0
+        how = ran.stopped.name if ran.stopped else ran.ending
+        mark = traits.of_a_failure(logs.end_of(ran.outputs), how, diagnosis, exited=exited)
+        message = f"The command {ending}.{meaning}"
+        finding = Finding(code, decided.blame, message, decided.action, mark)
+        return Outcome(Status.FAIL, f"it {ending}", (finding,), metrics)

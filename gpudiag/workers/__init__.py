@@ -1,0 +1,1 @@
+"""Running helper processes: how they are started, supervised and spoken to."""

@@ -1,0 +1,65 @@
+"""Starting a worker's process. This imports little, so that it can run before all else."""
+
+import atexit
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+
+# The worker imports what the parent would, wherever either was started.
+_BOOT = (
+    "import gc, sys; gc.set_threshold(100_000); sys.path[:] = sys.argv[5:]; "
+    "from gpudiag.workers.worker import main; main(*map(int, sys.argv[1:4]), sys.argv[4].split())"
+)
+_waiting: dict[str, "Spawned"] = {}
+
+
+class Spawned:
+    """The process, and the parent's ends of its pipes."""
+
+    def __init__(self, preload: Sequence[str] = ()) -> None:
+        (orders, self.orders), (self.answers, to_answers), (self.output, to_output) = (
+            os.pipe() for _ in range(3)
+        )
+        numbers = map(str, (os.getpid(), orders, to_answers))
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, *numbers, " ".join(preload), *sys.path],
+                stdin=subprocess.DEVNULL,
+                stdout=to_output,
+                stderr=to_output,
+                pass_fds=(orders, to_answers),
+                start_new_session=True,
+            )
+        except OSError:
+            _close(self.orders, self.answers, self.output)
+            raise
+        finally:
+            _close(orders, to_answers, to_output)
+
+
+def _close(*descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+def head_start(job: str, *preload: str) -> None:
+    """Have a worker for `job` import its modules while the parent imports its own.
+
+    It touches no driver until it gets an order.
+    """
+    try:
+        _waiting[job] = Spawned(preload)
+    except OSError:
+        return  # it is tried again, and reported, when it is needed
+
+
+def spawn(job: str) -> Spawned:
+    return _waiting.pop(job, None) or Spawned()
+
+
+@atexit.register
+def _end_the_unused() -> None:
+    for each in _waiting.values():
+        each.process.kill()
+        each.process.wait()

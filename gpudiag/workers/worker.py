@@ -1,0 +1,104 @@
+"""A worker: runs the probes that it is sent, until there are no more orders."""
+
+import contextlib
+import importlib
+import json
+import os
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from gpudiag.backends import breadcrumbs
+from gpudiag.backends.errors import Absent, Blocked, DriverError, Unavailable
+from gpudiag.host import icds
+from gpudiag.host.caches import private
+from gpudiag.host.process import die_with_parent, forbid_core_dumps
+from gpudiag.model.codec import decode, encode
+from gpudiag.probe import plugins
+from gpudiag.workers.protocol import AT_EXIT, LEAVE, Answer, Cause, Crumb, Order, Raised, line
+
+_SET = {
+    "CUDA_LOG_FILE": "stderr",  # the driver's reasons, in words
+    "PYOPENCL_NO_CACHE": "1",
+    "OPENBLAS_NUM_THREADS": "1",  # numpy would start a thread for each core
+}
+_UNSET = (
+    "CUDA_LAUNCH_BLOCKING",  # would leave nothing asynchronous to check
+    "CUDA_ENABLE_COREDUMP_ON_EXCEPTION",  # can make a faulting kernel report success
+    "PYOPENCL_BUILD_OPTIONS",
+)
+
+
+def main(parent: int, orders: int, answers: int, preload: list[str]) -> None:
+    _die_with(parent)
+    forbid_core_dumps()
+    for descriptor in (orders, answers):
+        os.set_inheritable(descriptor, False)
+    environ = dict(os.environ)
+    for name in _UNSET:
+        os.environ.pop(name, None)
+    os.environ.update(_SET)
+    for module in preload:
+        with contextlib.suppress(ImportError):  # the probe that needs it will say so
+            importlib.import_module(module)
+
+    def send(message: Crumb | Answer) -> None:
+        data = memoryview(line(message))
+        while data:
+            data = data[os.write(answers, data) :]
+
+    with open(orders, "rb") as lines:
+        for number, text in enumerate(filter(bytes.strip, lines)):
+            if text == LEAVE:
+                os._exit(0)
+            order = decode(Order, json.loads(text))
+            if number == 0:
+                _isolate(order)
+            breadcrumbs.start(lambda call, place: send(Crumb(call, place)))
+            send(_answer(order, environ))
+    send(Crumb(AT_EXIT, ""))
+
+
+def _die_with(parent: int) -> None:
+    die_with_parent()
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _isolate(order: Order) -> None:
+    os.environ.update(TMPDIR=order.bench.scratch, GPUDIAG_CACHE_DIR=order.own_cache)
+    if order.bench.few_queues:
+        # Setting up 8 hardware queues, the default, is half the cost of a CUDA context, and the
+        # driver makes contexts one at a time. The stream checks keep the default.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "2")
+    if order.bench.icd:
+        icds.load_only(order.bench.icd)
+    private.redirect(order.bench.caches)
+
+
+def _from_numpy(value: Any) -> object:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"a probe cannot return a {type(value).__name__}")
+    return value.tolist()
+
+
+def _answer(order: Order, environ: dict[str, str]) -> Answer:
+    try:
+        if order.bench.plugin:
+            plugins.import_file(order.bench.plugin)
+        module, _, function = order.probe.partition(":")
+        probe: Callable[..., object] = getattr(importlib.import_module(module), function)
+        value = encode(probe(replace(order.bench, environ=environ)))
+        return Answer(json.loads(json.dumps(value, default=_from_numpy)), None)
+    except Absent as error:
+        raised = Raised(Cause.ABSENT, error.name, str(error))
+    except Blocked as error:
+        raised = Raised(Cause.BLOCKED, "", str(error))
+    except DriverError as error:
+        cause = Cause.UNAVAILABLE if isinstance(error, Unavailable) else Cause.DRIVER
+        raised = Raised(cause, error.name, str(error))
+    except Exception as error:  # noqa: BLE001
+        traceback.print_exc()
+        raised = Raised(Cause.BUG, type(error).__name__, f"{type(error).__name__}: {error}")
+    return Answer(None, raised)

@@ -3,7 +3,7 @@
 from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Blocked
 from gpudiag.backends.listing import Listing
-from gpudiag.backends.protocol import Bridge, Context
+from gpudiag.backends.protocol import Context, PeerCopy
 from gpudiag.model.device import Backend, Device
 
 
@@ -31,13 +31,13 @@ def open_context(device: Device, *, fresh: bool) -> Context:
     return OpenclContext(device)
 
 
-def open_bridge(first: Device, second: Device, nbytes: int) -> Bridge:
+def open_peer_copy(first: Device, second: Device, nbytes: int) -> PeerCopy:
     """For devices of one platform. It lasts as long as the process."""
     breadcrumbs.calling("")
     if first.backend is Backend.CUDA:
-        from gpudiag.backends.cuda.peer_copy import CudaBridge
+        from gpudiag.backends.cuda.peer_copy import CudaPeerCopy
 
-        return CudaBridge(first.index, second.index, nbytes)
-    from gpudiag.backends.opencl.peer_copy import OpenclBridge
+        return CudaPeerCopy(first.index, second.index, nbytes)
+    from gpudiag.backends.opencl.peer_copy import OpenclPeerCopy
 
-    return OpenclBridge(first, second, nbytes)
+    return OpenclPeerCopy(first, second, nbytes)

@@ -148,7 +148,7 @@ class Context(Protocol):
         """Give up the context with all that is in it, without waiting for its work."""
 
 
-class Bridge(Protocol):
+class PeerCopy(Protocol):
     """A buffer on each of two devices, sides 0 and 1, and copies from one to the other."""
 
     direct: bool | None  # the copies bypass the host; None where the API does not tell

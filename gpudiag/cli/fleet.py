@@ -170,13 +170,13 @@ def _run(
 
     from gpudiag.cli.progress import of_nodes
     from gpudiag.engine.interruption import Interruption
-    from gpudiag.fleet.run import Campaign
+    from gpudiag.fleet.run import FleetRun
     from gpudiag.fleet.scheduler import NoFleet
 
     interruption = Interruption()
     try:
         with of_nodes() as progress:
-            asyncio.run(Campaign(engine, merger, progress).run(order, only, interruption))
+            asyncio.run(FleetRun(engine, merger, progress).run(order, only, interruption))
     except NoFleet as error:
         if interruption.signal:
             raise click.exceptions.Exit(128 + interruption.signal) from error

@@ -88,7 +88,7 @@ def command(
     from gpudiag.kernel.task import KernelTask
 
     try:
-        recipe = recipes.Recipe(
+        recipe = recipes.LaunchSpec(
             file, name, threads, grid, block, args, defines, includes, recipes.named_values(lets)
         )
         if file.lower().endswith(".toml"):

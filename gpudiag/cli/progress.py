@@ -11,13 +11,13 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Column
 
 from gpudiag.cli import terminal
-from gpudiag.engine.request import Watcher
+from gpudiag.engine.request import ProgressListener
 from gpudiag.model.result import Result, Status
 
 _LINE_EVERY_S = 5.0
 
 
-class _Bar(Watcher):
+class _Bar(ProgressListener):
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._task = progress.add_task("looking for devices", total=None, tally="")
@@ -70,7 +70,7 @@ def _shown() -> Iterator[Progress]:
 
 
 @contextlib.contextmanager
-def live() -> Iterator[Watcher]:
+def live() -> Iterator[ProgressListener]:
     with _shown() as progress:
         yield _Bar(progress)
 

@@ -123,7 +123,7 @@ def _run(watch: "Watch", delivery: Delivery) -> int:
             return ran.code or DEFAULT.incomplete * bool(ran.lost)
         from gpudiag.cli import running
         from gpudiag.engine.request import Request
-        from gpudiag.run.postmortem import Aftermath, Context
+        from gpudiag.run.postmortem import Context, Postmortem
 
         request = Request(
             command=running.command_line(),
@@ -136,7 +136,7 @@ def _run(watch: "Watch", delivery: Delivery) -> int:
             return running.execute(checks, interruption)[0]
 
         context = Context(watch, folder, xids, interruption, request, execute, started_at)
-        report = Aftermath(context, ran).report()
+        report = Postmortem(context, ran).report()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
     delivered = delivery.deliver(report, on="stderr" if shown else None)

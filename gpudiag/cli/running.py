@@ -10,7 +10,7 @@ from gpudiag.cli import terminal
 from gpudiag.cli.delivery import Delivery
 from gpudiag.cli.exit_codes import DEFAULT, Convention
 from gpudiag.engine.interruption import Interruption
-from gpudiag.engine.request import Request, Watcher
+from gpudiag.engine.request import ProgressListener, Request
 from gpudiag.model.report import Report
 
 
@@ -33,13 +33,13 @@ def execute(
     from gpudiag.engine.run import run
 
     with contextlib.ExitStack() as stack:
-        watcher = Watcher()
+        progress = ProgressListener()
         if terminal.is_lively(sys.stderr):
             from gpudiag.cli.progress import live
 
-            watcher = stack.enter_context(live())
+            progress = stack.enter_context(live())
         try:
-            return run(request, interruption, watcher), interruption.signal
+            return run(request, interruption, progress), interruption.signal
         except UnknownDevice as error:
             raise click.UsageError(str(error)) from error
 

@@ -5,22 +5,22 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from gpudiag.model.device import Device, DeviceKind
+from gpudiag.workers.pool import MOST_WORKERS
 
 HOST = ""
-MOST = 6
 # A context took about 0.5 GiB on an H100; the rest is left for whoever else uses the GPU.
 _BYTES_PER_CONTEXT = 1 << 30
 
 
-def room_on(device: Device) -> int:
+def slots_on(device: Device) -> int:
     if device.kind is DeviceKind.CPU:
         return 4
     if device.free_bytes is None:
         return 3
-    return max(1, min(MOST, device.free_bytes // _BYTES_PER_CONTEXT))
+    return max(1, min(MOST_WORKERS, device.free_bytes // _BYTES_PER_CONTEXT))
 
 
-class Rooms:
+class ContextSlots:
     """Counting semaphores that are taken together or not at all, so they cannot deadlock."""
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
@@ -29,14 +29,14 @@ class Rooms:
 
     @asynccontextmanager
     async def hold(self, needs: Mapping[str, int]) -> AsyncIterator[None]:
-        while any(self._free[room] < count for room, count in needs.items()):
+        while any(self._free[slot] < count for slot, count in needs.items()):
             await self._changed.wait()
-        for room, count in needs.items():
-            self._free[room] -= count
+        for slot, count in needs.items():
+            self._free[slot] -= count
         try:
             yield
         finally:
-            for room, count in needs.items():
-                self._free[room] += count
+            for slot, count in needs.items():
+                self._free[slot] += count
             self._changed.set()
             self._changed.clear()

@@ -7,20 +7,20 @@ import time
 from dataclasses import dataclass, replace
 
 from gpudiag.backends.listing import Listing
-from gpudiag.engine.evaluate import returned, trouble
+from gpudiag.engine.evaluate import abnormal_outcome, returned
 from gpudiag.engine.identity import identify
-from gpudiag.engine.jobs import to_result
 from gpudiag.engine.listing_probe import PREFIX, probe
 from gpudiag.engine.request import Request
+from gpudiag.engine.results import to_result
 from gpudiag.host import icds, pci
 from gpudiag.host.tree import Tree
 from gpudiag.model.device import Api, Backend, Device
 from gpudiag.model.result import Blame, Finding, How, Result, SkipReason, Status
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.declaration import Step
-from gpudiag.probe.inventory import NVML, Survey
+from gpudiag.probe.inventory import NVML, Inventory
 from gpudiag.probe.outcome import Outcome, blocked, failed
-from gpudiag.workers.pool import Crew
+from gpudiag.workers.pool import WorkerPool
 from gpudiag.workers.supervisor import Attempt
 
 _STEP = Step(probe)
@@ -34,9 +34,9 @@ class _Trouble:
 
 
 class Discovery:
-    def __init__(self, request: Request, crew: Crew, node: str) -> None:
+    def __init__(self, request: Request, pool: WorkerPool, node: str) -> None:
         self._names = [*map(str, request.backends), NVML] if request.lists_devices else []
-        self._request, self._crew, self._node = request, crew, node
+        self._request, self._pool, self._node = request, pool, node
         self._listings: dict[str, Listing] = {}
         self._troubles: dict[str, _Trouble] = {}
 
@@ -44,13 +44,13 @@ class Discovery:
         await asyncio.gather(*map(self._ask, self._names))
 
     def _bench(self, name: str, icd: str | None = None) -> Bench:
-        folder, few = self._crew.new_folder(), not self._request.needs_streams
+        folder, few = self._pool.new_folder(), not self._request.needs_streams
         return Bench(check=PREFIX + name, seed=0, scratch=folder, icd=icd, few_queues=few)
 
     async def _ask(self, name: str) -> None:
         started = time.monotonic()
-        attempt, worker = await self._crew.ask(_STEP, self._bench(name))
-        outcome = trouble(_STEP, attempt)
+        attempt, worker = await self._pool.submit(_STEP, self._bench(name))
+        outcome = abnormal_outcome(_STEP, attempt)
         if not outcome:
             self._listings[name] = returned(_STEP, attempt)
         elif outcome.skip_reason is SkipReason.NOT_APPLICABLE:
@@ -62,9 +62,9 @@ class Discovery:
             self._troubles[name] = _Trouble(outcome, attempt, time.monotonic() - started)
         of_use = name == Backend.CUDA or (name == NVML and self._request.looks_around)
         if of_use and worker and not outcome:
-            self._crew.keep_spare(name, worker, attempt)
+            self._pool.keep_spare(name, worker, attempt)
         else:
-            self._crew.dismiss_soon(worker, attempt)
+            self._pool.release_soon(worker, attempt)
         died = attempt.ending.how in (How.SIGNAL, How.EXITED, How.TIMEOUT)
         if name == Backend.OPENCL and died and outcome and outcome.status is Status.FAIL:
             await self._ask_each_icd()
@@ -75,11 +75,11 @@ class Discovery:
         if len(registered) < 2:
             return
         benches = [self._bench(Backend.OPENCL, icd.library or os.devnull) for icd in registered]
-        attempts = await asyncio.gather(*(self._crew.run_step(_STEP, bench) for bench in benches))
+        attempts = await asyncio.gather(*(self._pool.run_once(_STEP, bench) for bench in benches))
         devices: list[Device] = []
         findings = []
         for icd, attempt in zip(registered, attempts, strict=True):
-            if not (outcome := trouble(_STEP, attempt)):
+            if not (outcome := abnormal_outcome(_STEP, attempt)):
                 for device in returned(_STEP, attempt).devices:
                     alone = replace(device, icd=icd.library, icd_index=device.index)
                     devices.append(replace(alone, id=f"{Backend.OPENCL}:{len(devices)}"))
@@ -100,7 +100,7 @@ class Discovery:
 
     def results(self, stopped: str) -> list[Result]:
         """Only of the APIs that went wrong. One that is not there has not gone wrong."""
-        running = {bench.check: ending for bench, ending in self._crew.whereabouts()}
+        running = {bench.check: ending for bench, ending in self._pool.whereabouts()}
         for name in self._names:
             if name not in self._listings:
                 ending = running.get(PREFIX + name)
@@ -149,9 +149,9 @@ class Discovery:
         devices = [replace(d, node=self._node) for listing in listings for d in listing.devices]
         return identify(devices, [load for listing in listings for load in listing.loads])
 
-    def survey(self, chosen: list[Device]) -> Survey:
+    def inventory(self, chosen: list[Device]) -> Inventory:
         request, physical = self._request, {device.physical_id for device in chosen}
-        return Survey(
+        return Inventory(
             tuple(replace(d, chosen=d.physical_id in physical) for d in self.devices()),
             self._answers(),
             request.asked_for,

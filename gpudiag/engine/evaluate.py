@@ -12,9 +12,9 @@ from gpudiag.host.limits import Limit
 from gpudiag.knowledge import failures
 from gpudiag.model.codec import decode, encode
 from gpudiag.model.result import Blame, Ending, Finding, How, Metric, Status, fingerprint
-from gpudiag.probe.declaration import Check, Risked, Step
+from gpudiag.probe.declaration import Check, MayHaveCrashed, Step
 from gpudiag.probe.outcome import ASK_THE_VENDOR, Outcome, blocked, failed, not_applicable
-from gpudiag.workers.protocol import Cause, Raised
+from gpudiag.workers.protocol import ErrorKind, Raised
 from gpudiag.workers.supervisor import Attempt
 
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGXFSZ")
@@ -24,7 +24,7 @@ def evaluate(check: Check, record: Sequence[Sequence[Attempt]]) -> tuple[Outcome
     """The outcome, and the attempt that says most about it."""
     for step, attempts in zip(check.steps, record, strict=False):
         for attempt in attempts:
-            if outcome := trouble(step, attempt):
+            if outcome := abnormal_outcome(step, attempt):
                 return outcome, attempt
     every = [attempt for attempts in record for attempt in attempts]
     telling = next((a for a in every if a.ending.how is not How.RETURNED), every[-1])
@@ -58,15 +58,15 @@ def returned(step: Step, attempt: Attempt) -> Any:
 def _seen(step: Step, attempts: Sequence[Attempt]) -> object:
     def one(attempt: Attempt) -> object:
         value = returned(step, attempt) if attempt.ending.how is How.RETURNED else None
-        return value if step.risk is None else Risked(value, attempt.ending)
+        return value if step.may_crash_at is None else MayHaveCrashed(value, attempt.ending)
 
     return tuple(map(one, attempts)) if step.copies > 1 else one(attempts[0])
 
 
-def at_risk(step: Step, attempt: Attempt) -> bool:
+def crashed_as_foreseen(step: Step, attempt: Attempt) -> bool:
     """The probe did not return, at a place where the step foresees that."""
     ending = attempt.ending
-    foreseen = step.risk is not None and ending.place.startswith(step.risk)
+    foreseen = step.may_crash_at is not None and ending.place.startswith(step.may_crash_at)
     return foreseen and ending.how not in (How.RETURNED, How.UNKILLABLE)
 
 
@@ -78,7 +78,7 @@ def obstacle(output: str) -> Outcome | None:
     return blocked(advice.meaning.partition(":")[0], finding)
 
 
-def trouble(step: Step, attempt: Attempt) -> Outcome | None:
+def abnormal_outcome(step: Step, attempt: Attempt) -> Outcome | None:
     """The outcome of an attempt that leaves the judge nothing to judge."""
     ending, raised = attempt.ending, attempt.raised
     if ending.how is How.RETURNED:
@@ -87,13 +87,13 @@ def trouble(step: Step, attempt: Attempt) -> Outcome | None:
         return _limited(attempt.limit, ending)
     if outcome := obstacle(attempt.last_words):
         return outcome
-    if raised and raised.cause is not Cause.DRIVER:
+    if raised and raised.cause is not ErrorKind.DRIVER:
         return _not_the_drivers_fault(raised)
     if ending.how is How.SIGNAL and ending.detail in _FROM_OUTSIDE:
         return _killed(ending)
     if not ending.call:
         return _stalled(ending) if ending.hung else _our_bug(f"its worker ended with {ending}")
-    if at_risk(step, attempt):
+    if crashed_as_foreseen(step, attempt):
         return None
     return failed(_driver_error(raised, ending) if raised else _death(ending))
 
@@ -106,7 +106,7 @@ def _may_come_from_a_limit(step: Step, attempt: Attempt) -> bool:
     if raised and failures.for_error(raised.name).code == "hardware-error":
         return False
     gave_up = ending.how is How.EXITED or ending.detail in ("SIGABRT", "SIGXFSZ")
-    return gave_up or not at_risk(step, attempt)
+    return gave_up or not crashed_as_foreseen(step, attempt)
 
 
 def _limited(limit: Limit, ending: Ending) -> Outcome:
@@ -119,11 +119,11 @@ def _limited(limit: Limit, ending: Ending) -> Outcome:
 
 
 def _not_the_drivers_fault(raised: Raised) -> Outcome:
-    if raised.cause is Cause.ABSENT:
+    if raised.cause is ErrorKind.ABSENT:
         return not_applicable(raised.message)
-    if raised.cause is Cause.BLOCKED:
+    if raised.cause is ErrorKind.BLOCKED:
         return blocked(raised.message)
-    if raised.cause is Cause.BUG:
+    if raised.cause is ErrorKind.BUG:
         return _our_bug(raised.message)
     message = f"{raised.message}: the device is full, or another process has it to itself."
     action = "Rerun when the device has 1 GiB free. `nvidia-smi` shows who holds an NVIDIA GPU."

@@ -7,7 +7,7 @@ from gpudiag.engine.acceptance import Rule
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Result
 from gpudiag.probe.bench import Options
-from gpudiag.probe.declaration import Check, Company, Scope
+from gpudiag.probe.declaration import Check, Isolation, Scope
 
 if TYPE_CHECKING:
     from gpudiag.engine.task import Task
@@ -43,7 +43,7 @@ class Request:
 
     @property
     def looks_around(self) -> bool:
-        return any(check.company is Company.AROUND for check in self.checks)
+        return any(check.isolation is Isolation.AROUND for check in self.checks)
 
     @property
     def asked_for(self) -> tuple[Backend, ...]:
@@ -59,7 +59,7 @@ class Request:
         return (all_by_id and self.asked_for) or tuple(Backend)
 
 
-class Watcher:
+class ProgressListener:
     def planned(self, jobs: int) -> None: ...
     def started(self, job: str) -> None: ...
     def finished(self, job: str, result: Result) -> None: ...

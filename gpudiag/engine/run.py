@@ -17,7 +17,8 @@ from gpudiag.engine.acceptance import accept
 from gpudiag.engine.discovery import Discovery
 from gpudiag.engine.gpu_count import judge_count
 from gpudiag.engine.interruption import Interruption
-from gpudiag.engine.request import Request, Watcher
+from gpudiag.engine.request import ProgressListener, Request
+from gpudiag.engine.results import to_result
 from gpudiag.engine.scheduler import Scheduler
 from gpudiag.host import environment, folders, pci
 from gpudiag.host.tree import Tree
@@ -26,28 +27,28 @@ from gpudiag.model.report import Node, Report, decide
 from gpudiag.model.result import Result
 from gpudiag.model.wording import counted
 from gpudiag.probe.declaration import Scope
-from gpudiag.workers.pool import Crew
+from gpudiag.workers.pool import WorkerPool
 
 
-def run(request: Request, interruption: Interruption, watcher: Watcher) -> Report:
+def run(request: Request, interruption: Interruption, progress: ProgressListener) -> Report:
     """Raises UnknownDevice; everything else that goes wrong is in the report."""
     try:
         scratch = folders.make_scratch(os.environ)
     except folders.NoScratch as error:
-        return _Run(request, Path(), watcher).report([], [str(error)])
+        return _Run(request, Path(), progress).report([], [str(error)])
     try:
-        return asyncio.run(_Run(request, scratch, watcher).until_stopped(interruption))
+        return asyncio.run(_Run(request, scratch, progress).until_stopped(interruption))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
 class _Run:
-    def __init__(self, request: Request, scratch: Path, watcher: Watcher) -> None:
-        self._request, self._watcher = request, watcher
+    def __init__(self, request: Request, scratch: Path, progress: ProgressListener) -> None:
+        self._request, self._progress = request, progress
         self._started_at, self._started = datetime.now(timezone.utc), time.monotonic()
         self._node = request.node or platform.node()
-        self._crew = Crew(scratch, folders.own_cache(os.environ), request.hang_timeout)
-        self._discovery = Discovery(request, self._crew, self._node)
+        self._pool = WorkerPool(scratch, folders.own_cache(os.environ), request.hang_timeout)
+        self._discovery = Discovery(request, self._pool, self._node)
         self._scheduler: Scheduler | None = None
         self._chosen: list[Device] = []
         self._unfound: list[str] = []
@@ -69,7 +70,7 @@ class _Run:
             results = self._results(stopped)
         finally:
             interruption.on_signal = None
-            survivors = await self._crew.kill_all()
+            survivors = await self._pool.kill_all()
         gaps = [f"The run was {stopped}."] if stopped else list(self._gaps(results))
         if survivors:
             gaps.append(f"{counted(survivors, 'worker')} had not yet died of SIGKILL.")
@@ -84,15 +85,17 @@ class _Run:
             )
             self._chosen = [device] if device else []
             if device:
-                self._watcher.started(f"{task.planned[0].partition('.')[0]} on {device.id}")
-                await task.run(self._crew, device)
-            await self._crew.see_off()
+                self._progress.started(f"{task.planned[0].partition('.')[0]} on {device.id}")
+                await task.run(self._pool, device)
+            await self._pool.shutdown()
             return
         planned = jobs.plan(self._request.checks, self._chosen)
-        survey, request = self._discovery.survey(self._chosen), self._request
-        self._scheduler = Scheduler(planned, request, survey, self._crew, self._node, self._watcher)
+        inventory, request = self._discovery.inventory(self._chosen), self._request
+        self._scheduler = Scheduler(
+            planned, request, inventory, self._pool, self._node, self._progress
+        )
         await self._scheduler.run()
-        await self._crew.see_off()
+        await self._pool.shutdown()
 
     def _choose(self, devices: Sequence[Device]) -> list[Device]:
         if not self._request.devices:
@@ -115,7 +118,7 @@ class _Run:
             return results
         if (expected := self._request.expect_gpus) is not None:
             outcome = judge_count(self._discovery.devices(), pci.cards(Tree(os.environ)), expected)
-            count = jobs.to_result("setup.gpu-count", outcome, node=self._node)
+            count = to_result("setup.gpu-count", outcome, node=self._node)
             results.append(count)
         return results + self._scheduler.results(stopped)
 
@@ -126,8 +129,8 @@ class _Run:
             yield request.task.without_device
         if not request.checks_devices:
             idle = request.checks and request.lists_devices and not any(r.judged for r in results)
-            survey = self._discovery.survey(self._chosen)
-            if idle and survey.gpu_required and not survey.gpus:
+            inventory = self._discovery.inventory(self._chosen)
+            if idle and inventory.gpu_required and not inventory.gpus:
                 yield "No GPU was found, and nothing was checked."
             return
         if not self._chosen:

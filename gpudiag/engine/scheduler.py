@@ -6,18 +6,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpudiag.engine.context_slots import HOST, MOST, Rooms, room_on
-from gpudiag.engine.evaluate import evaluate, obstacle, trouble
-from gpudiag.engine.jobs import Job, to_result
-from gpudiag.engine.request import Request, Watcher
+from gpudiag.engine.context_slots import HOST, ContextSlots, slots_on
+from gpudiag.engine.evaluate import abnormal_outcome, evaluate, obstacle
+from gpudiag.engine.jobs import Job
+from gpudiag.engine.request import ProgressListener, Request
+from gpudiag.engine.results import to_result
+from gpudiag.engine.steps import run_steps
 from gpudiag.host.process import usable_cpus
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding, How, Result, Status
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Company, Scope
-from gpudiag.probe.inventory import NVML, Survey
+from gpudiag.probe.declaration import Isolation, Scope
+from gpudiag.probe.inventory import NVML, Inventory
 from gpudiag.probe.outcome import Outcome, blocked, not_applicable
-from gpudiag.workers.pool import Crew
+from gpudiag.workers.pool import MOST_WORKERS, WorkerPool
 from gpudiag.workers.supervisor import Attempt
 
 HANGS_TO_GIVE_UP = 2
@@ -28,31 +30,31 @@ class Scheduler:
         self,
         jobs: Sequence[Job],
         request: Request,
-        survey: Survey,
-        crew: Crew,
+        inventory: Inventory,
+        pool: WorkerPool,
         node: str,
-        watcher: Watcher,
+        progress: ProgressListener,
     ) -> None:
-        self._jobs, self._request, self._crew = jobs, request, crew
-        self._node, self._watcher = node, watcher
-        self._survey = survey
+        self._jobs, self._request, self._pool = jobs, request, pool
+        self._node, self._progress = node, progress
+        self._inventory = inventory
         self.facts: dict[str, object] = {}
         self._results: dict[Job, Result] = {}
         self._before: dict[Job, Attempt] = {}  # the first step of each check that looks around
         self._given_up: dict[str, str] = {}  # device id: why
         self._hangs: Counter[str] = Counter()
         self._devices = {device for job in jobs for device in job.devices}
-        self._sizes = {device.physical_id: room_on(device) for device in self._devices}
-        self._rooms = Rooms({**self._sizes, HOST: max(MOST, usable_cpus())})
+        self._sizes = {device.physical_id: slots_on(device) for device in self._devices}
+        self._slots = ContextSlots({**self._sizes, HOST: max(MOST_WORKERS, usable_cpus())})
 
     async def run(self) -> None:
-        self._watcher.planned(len(self._jobs))
+        self._progress.planned(len(self._jobs))
         groups: dict[str, list[Job]] = {}
         around = []
         for job in self._jobs:
             if reason := self._why_not(job):
                 self._record(job, not_applicable(reason))
-            elif job.check.company is Company.AROUND:
+            elif job.check.isolation is Isolation.AROUND:
                 around.append(job)
             else:
                 room = job.devices[0].physical_id if job.devices else HOST
@@ -64,7 +66,7 @@ class Scheduler:
     async def _look_before(self, jobs: Sequence[Job]) -> None:
         for job in filter(self._begin, jobs):
             attempt = await self._look(job, 0)
-            if outcome := trouble(job.check.steps[0], attempt):
+            if outcome := abnormal_outcome(job.check.steps[0], attempt):
                 self._record(job, outcome, attempt)
             else:
                 self._before[job] = attempt
@@ -76,7 +78,7 @@ class Scheduler:
 
     def results(self, stopped: str) -> list[Result]:
         """One for every job. `stopped` says why any may be unfinished."""
-        running = {(b.check, b.devices): ending for b, ending in self._crew.whereabouts()}
+        running = {(b.check, b.devices): ending for b, ending in self._pool.whereabouts()}
         for job, before in self._before.items():
             if job not in self._results:
                 outcome, _ = evaluate(job.check, [[before], [before]])
@@ -104,42 +106,44 @@ class Scheduler:
     def _needs(self, job: Job) -> dict[str, int]:
         check, needs = job.check, {HOST: job.check.processes}
         for device in job.devices:
-            whole = device.exclusive or check.company is not Company.ISOLATED
+            whole = device.exclusive or check.isolation is not Isolation.ISOLATED
             size = self._sizes[device.physical_id]
             needs[device.physical_id] = size if whole else check.processes * check.contexts
         return needs
 
     async def _run_group(self, jobs: Sequence[Job]) -> None:
-        by_company = {kind: [job for job in jobs if job.check.company is kind] for kind in Company}
-        shared = by_company[Company.SHARED]
+        by_company = {
+            kind: [job for job in jobs if job.check.isolation is kind] for kind in Isolation
+        }
+        shared = by_company[Isolation.SHARED]
         for devices in dict.fromkeys(job.devices for job in shared):
             together = [job for job in shared if job.devices == devices]
-            async with self._rooms.hold(self._needs(together[0])):
+            async with self._slots.hold(self._needs(together[0])):
                 await self._run_together(together)
         # The longest first, so that none of them is left to run by itself at the end.
-        isolated = sorted(by_company[Company.ISOLATED], key=lambda job: -len(job.check.steps))
+        isolated = sorted(by_company[Isolation.ISOLATED], key=lambda job: -len(job.check.steps))
         await asyncio.gather(*map(self._run_apart, isolated))
-        for job in by_company[Company.ALONE]:
+        for job in by_company[Isolation.ALONE]:
             await self._run_apart(job)
 
     async def _look(self, job: Job, step: int) -> Attempt:
         """One worker, which holds no context, does this for all devices."""
-        spare = self._crew.take_spare(NVML)
-        attempt, worker = await self._crew.ask(job.check.steps[step], self._bench(job), spare)
+        spare = self._pool.take_spare(NVML)
+        attempt, worker = await self._pool.submit(job.check.steps[step], self._bench(job), spare)
         if worker and attempt.ending.how in (How.RETURNED, How.RAISED):
-            self._crew.keep_spare(NVML, worker, attempt)
+            self._pool.keep_spare(NVML, worker, attempt)
         else:
-            await self._crew.dismiss(worker, attempt)
+            await self._pool.release(worker, attempt)
         return attempt
 
     async def _run_apart(self, job: Job) -> None:
-        async with self._rooms.hold(self._needs(job)):
+        async with self._slots.hold(self._needs(job)):
             if self._begin(job):
                 started = time.monotonic()
                 self._record(job, *await self._in_fresh_processes(job), started)
 
     async def _in_fresh_processes(self, job: Job) -> tuple[Outcome, Attempt]:
-        return evaluate(job.check, await self._crew.run_steps(job.check, self._bench(job)))
+        return evaluate(job.check, await run_steps(self._pool, job.check, self._bench(job)))
 
     async def _run_together(self, jobs: Sequence[Job]) -> None:
         on_cuda = any(device.backend is Backend.CUDA for device in jobs[0].devices)
@@ -148,8 +152,8 @@ class Scheduler:
         for job in filter(self._begin, jobs):
             started = time.monotonic()
             if on_cuda:
-                worker = worker or self._crew.take_spare(Backend.CUDA)
-            attempt, worker = await self._crew.ask(job.check.steps[0], self._bench(job), worker)
+                worker = worker or self._pool.take_spare(Backend.CUDA)
+            attempt, worker = await self._pool.submit(job.check.steps[0], self._bench(job), worker)
             outcome, _ = evaluate(job.check, [[attempt]])
             # Recorded at once, so that a deadline during the second try cannot lose a failure.
             suspects = [] if job.check.hardware else before[:]  # a bit flips in any company
@@ -157,12 +161,12 @@ class Scheduler:
             before.append(job)
             harmless = not job.devices and attempt.ending.how is How.RETURNED
             if (result.status is Status.FAIL or result.unfinished) and not harmless:
-                await self._crew.dismiss(worker, attempt)
+                await self._pool.release(worker, attempt)
                 if result.status is Status.FAIL and suspects and not self._abandoned(job):
                     await self._try_alone(job, suspects)
                 worker, before = None, []
         if worker:
-            await self._crew.dismiss_soon(worker, attempt)
+            await self._pool.release_soon(worker, attempt)
 
     async def _try_alone(self, job: Job, before: Sequence[Job]) -> None:
         outcome, attempt = await self._in_fresh_processes(job)
@@ -186,13 +190,15 @@ class Scheduler:
         return Bench(
             check=job.check.name,
             seed=self._request.seed,
-            scratch=self._crew.new_folder(),
+            scratch=self._pool.new_folder(),
             devices=job.devices,
             options=self._request.options,
-            survey=Survey() if job.devices else self._survey,
+            inventory=Inventory() if job.devices else self._inventory,
             icd=job.devices[0].icd if job.devices else None,
             plugin=job.check.file,
-            few_queues=not (job.check.company is Company.SHARED and self._request.needs_streams),
+            few_queues=not (
+                job.check.isolation is Isolation.SHARED and self._request.needs_streams
+            ),
         )
 
     def _abandoned(self, job: Job) -> str | None:
@@ -202,7 +208,7 @@ class Scheduler:
         if reason := self._abandoned(job):
             self._record(job, blocked(reason))
             return False
-        self._watcher.started(str(job))
+        self._progress.started(str(job))
         return True
 
     def _record(
@@ -225,7 +231,7 @@ class Scheduler:
         self.facts.update(outcome.facts)
         if attempt:
             self._note_damage(job, attempt)
-        self._watcher.finished(str(job), result)
+        self._progress.finished(str(job), result)
         return result
 
     def _note_damage(self, job: Job, attempt: Attempt) -> None:

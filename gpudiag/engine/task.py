@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from gpudiag.engine.jobs import to_result
+from gpudiag.engine.results import to_result
 from gpudiag.model.device import Device
 from gpudiag.model.result import Result
 from gpudiag.probe.outcome import Outcome, blocked
-from gpudiag.workers.pool import Crew
+from gpudiag.workers.pool import WorkerPool
 from gpudiag.workers.supervisor import Attempt
 
 
@@ -27,7 +27,7 @@ class Task(ABC):
         """The sentence that says why it did not run."""
 
     @abstractmethod
-    async def run(self, crew: Crew, device: Device) -> None: ...
+    async def run(self, pool: WorkerPool, device: Device) -> None: ...
 
     def give_up(self, outcome: Outcome, attempt: Attempt) -> None:
         first = next(name for name in self.planned if name not in self.outcomes)

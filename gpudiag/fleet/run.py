@@ -11,11 +11,13 @@ from gpudiag.fleet.merge import Merger
 from gpudiag.fleet.scheduler import Engine, NoFleet, Order, not_tested
 from gpudiag.model.report import Verdict
 
-Progress = Callable[[int, int, int], None]  # nodes that are done, that have failed, and in all
+ProgressListener = Callable[
+    [int, int, int], None
+]  # nodes that are done, that have failed, and in all
 
 
-class Campaign:
-    def __init__(self, engine: Engine, merger: Merger, progress: Progress) -> None:
+class FleetRun:
+    def __init__(self, engine: Engine, merger: Merger, progress: ProgressListener) -> None:
         self._engine, self._merger, self._progress = engine, merger, progress
         self._due: set[str] = set()
         self._total = self._failed = 0

@@ -92,7 +92,7 @@ def _installed(env: PythonEnv, environ: Mapping[str, str]) -> Iterator[Copy]:
         yield from _in_folder(folder, Origin.SEARCH_PATH)
 
 
-def survey(env: PythonEnv, anchors: Sequence[str], environ: Mapping[str, str]) -> list[Library]:
+def inventory(env: PythonEnv, anchors: Sequence[str], environ: Mapping[str, str]) -> list[Library]:
     """`anchors` are a framework's libraries, whose own search paths decide what they get."""
     copies: dict[str, dict[str, Copy]] = {}
 

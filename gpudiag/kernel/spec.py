@@ -27,7 +27,7 @@ _SEVERAL = {"args": "args", "defines": "defines", "includes": "includes"}
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LaunchSpec:
     file: str = ""
     name: str = ""
     threads: str = ""
@@ -39,7 +39,7 @@ class Recipe:
     lets: Mapping[str, str] = field(default_factory=dict)
     folder: str = ""  # that @FILE is relative to
 
-    def overridden_by(self, other: "Recipe") -> "Recipe":
+    def overridden_by(self, other: "LaunchSpec") -> "LaunchSpec":
         sized = other if other.threads or other.grid else self
         return replace(
             self,
@@ -131,7 +131,7 @@ def named_values(given: Sequence[str]) -> dict[str, str]:
     return lets
 
 
-def from_toml(path: str) -> Recipe:
+def from_toml(path: str) -> LaunchSpec:
     try:
         table = parse_toml(to_text(sources.read(path)))
     except (ValueError, RecursionError) as error:
@@ -139,7 +139,7 @@ def from_toml(path: str) -> Recipe:
     lets, folder = table.pop("let", {}), os.path.dirname(path)
     if not isinstance(lets, dict):
         raise BadCase(f"{path}: let must be a table.")
-    recipe = Recipe(lets=named_values([f"{k}={v}" for k, v in lets.items()]), folder=folder)
+    recipe = LaunchSpec(lets=named_values([f"{k}={v}" for k, v in lets.items()]), folder=folder)
     for key, value in table.items():
         values = tuple(map(str, value if isinstance(value, list) else [value]))
         if key not in (keys := _SINGLE | _SEVERAL):

@@ -11,19 +11,19 @@ from pathlib import Path
 from gpudiag.engine.task import Task
 from gpudiag.host.files import write_atomically
 from gpudiag.kernel import search
-from gpudiag.kernel.spec import Recipe
+from gpudiag.kernel.spec import LaunchSpec
 from gpudiag.model.device import Device, DeviceKind
 from gpudiag.model.wording import counted
 from gpudiag.probe.outcome import Outcome, blocked, failed, not_applicable, passed
 from gpudiag.replay import export, fit, probes, sanitizers, scripts
 from gpudiag.replay.case import BadCase, Case
-from gpudiag.replay.defect import Flaw, Proof
+from gpudiag.replay.defect import Defect, Proof
 from gpudiag.replay.examine import LAUNCH, STAGES, UNINITIALIZED, Examiner
-from gpudiag.replay.protocol import Ask, Signature
+from gpudiag.replay.protocol import LaunchRequest, Signature
 from gpudiag.replay.scripts import Script
-from gpudiag.replay.session import Lab, Setback
+from gpudiag.replay.session import ProbeFailed, ReplaySession
 from gpudiag.report import excerpt
-from gpudiag.workers.pool import Crew
+from gpudiag.workers.pool import WorkerPool
 
 REPEAT_S, REPEAT_IN_SEARCH_S = 0.5, 0.02
 SEARCH, DEEP, EXPORT = "kernel.search", "kernel.deep", "kernel.export"
@@ -35,7 +35,7 @@ def _spell(values: search.Values) -> str:
 
 @dataclass
 class KernelTask(Task):
-    recipe: Recipe
+    recipe: LaunchSpec
     base: Case
     deep: bool
     export: Path | None
@@ -51,7 +51,7 @@ class KernelTask(Task):
             search.candidates(self._ranges, largest.block or (32,), rng) if self._ranges else []
         )
         self._case = largest
-        self._found: list[Flaw] = []  # in that case, while a smaller one is looked for
+        self._found: list[Defect] = []  # in that case, while a smaller one is looked for
         if not (largest.thread_count or largest.program.backend == "cuda"):
             raise BadCase("The launch has no threads.")
         self.planned = [
@@ -69,65 +69,76 @@ class KernelTask(Task):
     def without_device(self) -> str:
         return f"No {self.base.program.backend.label} device was found to run the kernel on."
 
-    async def run(self, crew: Crew, device: Device) -> None:
-        lab = Lab(crew, device)
+    async def run(self, pool: WorkerPool, device: Device) -> None:
+        session = ReplaySession(pool, device)
         try:
-            await self._run(lab)
-        except Setback as setback:
-            self.give_up(setback.outcome, setback.attempt)
-        await lab.close()
+            await self._run(session)
+        except ProbeFailed as failure:
+            self.give_up(failure.outcome, failure.attempt)
+        await session.close()
 
-    async def _run(self, lab: Lab) -> None:
-        signature = (await lab.ask(probes.inspect, Ask(self._case))).signature
+    async def _run(self, session: ReplaySession) -> None:
+        signature = (await session.ask(probes.inspect, LaunchRequest(self._case))).signature
         assert signature
         fit.check_arguments(self._case, signature)
-        examiner = Examiner(lab, signature)
+        examiner = Examiner(session, signature)
         try:
             if self._ranges:
-                flaws = await self._search(examiner, signature)
+                defects = await self._search(examiner, signature)
             else:
                 fit.check_memory(self._case, signature)
-                flaws = await examiner.examine(self._case, REPEAT_S)
+                defects = await examiner.examine(self._case, REPEAT_S)
         except asyncio.CancelledError:  # by the deadline or a signal
-            self._report(examiner, self._found or examiner.so_far, lab, finished=False)
+            self._report(examiner, self._found or examiner.so_far, session, finished=False)
             raise
-        self._report(examiner, flaws, lab)
-        await lab.close()
+        self._report(examiner, defects, session)
+        await session.close()
         if self.deep:
-            cannot = flaws and flaws[0].check == LAUNCH
+            cannot = defects and defects[0].check == LAUNCH
             outcome = (
                 not_applicable("the launch fails")
                 if cannot
-                else await sanitizers.look(lab, self._case, signature)
+                else await sanitizers.look(session, self._case, signature)
             )
             self.outcomes[DEEP] = outcome
         if self.export:
             self.outcomes[EXPORT] = await self._export(
-                lab, signature, flaws[0] if flaws else None, self.export
+                session, signature, defects[0] if defects else None, self.export
             )
 
     def _report(
-        self, examiner: Examiner, flaws: Sequence[Flaw], lab: Lab, *, finished: bool = True
+        self,
+        examiner: Examiner,
+        defects: Sequence[Defect],
+        session: ReplaySession,
+        *,
+        finished: bool = True,
     ) -> None:
-        more = ["--device", lab.device.id, "--seed", str(self.base.seed), *["--deep"] * self.deep]
+        more = [
+            "--device",
+            session.device.id,
+            "--seed",
+            str(self.base.seed),
+            *["--deep"] * self.deep,
+        ]
         more += ["--timeout", f"{self.base.timeout:g}"] * (self.base.timeout != Case.timeout)
         self.rerun = self.recipe.command(self._case.lets, *more)
         at = f" With {_spell(dict(self._case.lets))}." * bool(self._ranges)
         for stage in STAGES:
-            if found := [flaw for flaw in flaws if flaw.check == stage]:
+            if found := [defect for defect in defects if defect.check == stage]:
                 name = self._case.program.kernel
                 findings = [
                     replace(f.finding(), message=f.message + at, fingerprint=f"{name} {f.kind}")
                     for f in found
                 ]
                 self.outcomes[stage] = failed(
-                    *findings, **found[0].metrics, faults_caused=lab.faults
+                    *findings, **found[0].metrics, faults_caused=session.faults
                 )
             elif not finished and (self._ranges or stage not in examiner.passed):
                 continue  # in a search, one size that passes says little of the others
             elif stage in examiner.passed:
                 self.outcomes[stage] = passed(examiner.passed[stage])
-            elif stage == UNINITIALIZED and not flaws:
+            elif stage == UNINITIALIZED and not defects:
                 self.outcomes[stage] = not_applicable("not looked for: no buffer is =empty")
             else:
                 self.outcomes[stage] = not_applicable("not looked for, until the fault is fixed")
@@ -140,21 +151,21 @@ class KernelTask(Task):
             return case if case.thread_count else None
         return None
 
-    async def _search(self, examiner: Examiner, signature: Signature) -> list[Flaw]:
+    async def _search(self, examiner: Examiner, signature: Signature) -> list[Defect]:
         end, tried = time.monotonic() + search.SEARCH_S, list[Case]()
         for values in self._candidates:
             if time.monotonic() < end and (case := self._case_at(values, signature)):
                 tried.append(case)
                 self._case = case
-                if flaws := await examiner.examine(case, REPEAT_IN_SEARCH_S):
-                    return await self._shrink(examiner, signature, case, flaws)
+                if defects := await examiner.examine(case, REPEAT_IN_SEARCH_S):
+                    return await self._shrink(examiner, signature, case, defects)
         if not tried:
             fit.check_memory(self._case, signature)
             raise BadCase("No size in the range gives a launch.")
         # The largest once more, for longer: it has the best odds of showing a race.
         self._case = max(tried, key=lambda case: (case.thread_count, sum(case.lets.values())))
-        if flaws := await examiner.examine(self._case, REPEAT_S):
-            return await self._shrink(examiner, signature, self._case, flaws)
+        if defects := await examiner.examine(self._case, REPEAT_S):
+            return await self._shrink(examiner, signature, self._case, defects)
         left = len(self._candidates) - len(tried)
         skipped = f"; {left} more gave no launch, did not fit, or ran out of time" * bool(left)
         largest = _spell(dict(self._case.lets))
@@ -163,22 +174,22 @@ class KernelTask(Task):
         return []
 
     async def _shrink(
-        self, examiner: Examiner, signature: Signature, case: Case, flaws: list[Flaw]
-    ) -> list[Flaw]:
-        self._case, self._found, stages = case, flaws, examiner.passed
+        self, examiner: Examiner, signature: Signature, case: Case, defects: list[Defect]
+    ) -> list[Defect]:
+        self._case, self._found, stages = case, defects, examiner.passed
 
         async def fails(values: search.Values) -> bool:
             other = self._case_at(values, signature)
             launches = other and (
-                flaws[0].code == "invalid-launch" or not any(fit.broken_limits(other, signature))
+                defects[0].code == "invalid-launch" or not any(fit.broken_limits(other, signature))
             )
-            return bool(other and launches and await flaws[0].shows_in(other))
+            return bool(other and launches and await defects[0].shows_in(other))
 
         values, least = await search.shrink(dict(case.lets), self._ranges, fails)
         if values != case.lets and (smaller := self._case_at(values, signature)):
             again = await examiner.examine(smaller, REPEAT_S)
-            if alike := [flaw for flaw in again if flaw.kind == flaws[0].kind]:
-                self._case, flaws = smaller, alike
+            if alike := [defect for defect in again if defect.kind == defects[0].kind]:
+                self._case, defects = smaller, alike
             else:
                 examiner.passed, least = stages, False
         found = dict(self._case.lets)
@@ -188,24 +199,24 @@ class KernelTask(Task):
         self.outcomes[SEARCH] = passed(
             f"{_spell(found)} is {which}", **{f"let.{k}": v for k, v in found.items()}
         )
-        return flaws
+        return defects
 
     async def _export(
-        self, lab: Lab, signature: Signature, flaw: Flaw | None, path: Path
+        self, session: ReplaySession, signature: Signature, defect: Defect | None, path: Path
     ) -> Outcome:
-        text = export.script(self._case, signature, flaw)
+        text = export.script(self._case, signature, defect)
         try:
             write_atomically(path, text.encode())
         except OSError as error:
             return blocked(f"{path} could not be written: {error.strerror}")
         holds = "; it holds the data of your .npy files" * any(arg.file for arg in self._case.args)
-        ran = await scripts.run(lab, Script(text, seconds=60 + self._case.timeout))
-        if flaw is None and ran.code == 0:
+        ran = await scripts.run(session, Script(text, seconds=60 + self._case.timeout))
+        if defect is None and ran.code == 0:
             if DEEP in self.outcomes and self.outcomes[DEEP].findings:
                 return not_applicable(f"{path} shows the fault only under the --deep tool{holds}")
             return passed(f"{path} runs the case, and does not fail{holds}")
-        if flaw and export.fails_alike(flaw, ran):
+        if defect and export.fails_alike(defect, ran):
             return passed(f"{path} was run, and fails alike ({ran.ending}){holds}")
-        luck = "; a race may take more runs" * bool(flaw and flaw.proof is Proof.REPEAT)
+        luck = "; a race may take more runs" * bool(defect and defect.proof is Proof.REPEAT)
         last = excerpt.head("".join(ran.output.splitlines()[-1:]), 200)
         return blocked(f"{path} was written, but did not end alike: {ran.ending}, {last!r}{luck}")

@@ -10,7 +10,7 @@ from gpudiag.backends.entry import open_context
 from gpudiag.backends.protocol import Context
 from gpudiag.model.device import Device, DeviceKind
 from gpudiag.model.result import Ending
-from gpudiag.probe.inventory import Survey
+from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.level import Level
 
 _standing: dict[str, Context] = {}
@@ -37,7 +37,7 @@ class Bench:
     scratch: str
     devices: tuple[Device, ...] = ()  # the device under test, then its peer
     options: Options = field(default_factory=Options)
-    survey: Survey = field(default_factory=Survey)  # filled in for a check of the host
+    inventory: Inventory = field(default_factory=Inventory)  # filled in for a check of the host
     icd: str | None = None  # the only OpenCL driver to load
     plugin: str | None = None  # the file to import before the probe can be found
     payload: Any = None  # from a task to its probes, as JSON

@@ -23,7 +23,7 @@ class Scope(StrEnum):
     EVERY_PAIR = "every-pair"  # each two devices of a platform; one that has no other, by itself
 
 
-class Company(StrEnum):
+class Isolation(StrEnum):
     SHARED = "shared"  # in the device's shared worker, beside which nothing of ours runs
     ISOLATED = "isolated"  # each step in a fresh process, beside other checks
     ALONE = "alone"  # each step in a fresh process, with nothing else of ours on the device
@@ -35,23 +35,23 @@ class Step:
     """One probe. The judge gets one argument for each step: what the probe returned.
 
     copies: processes that run the probe at once. With several, the judge gets a tuple.
-    risk: how the places (see `trail.at`) begin at which a crash, hang or driver error is an
-        observation rather than a failure. The judge gets a `Risked`.
-    patience_s: at those places, how long a silence is a hang.
+    may_crash_at: how the places (see `breadcrumbs.at`) begin at which a crash, hang or driver
+        error is an observation rather than a failure. The judge gets a `MayHaveCrashed`.
+    hang_timeout_s: at those places, how long a silence is a hang.
     resumes: after such an end the probe is run again, and told of it, until it returns.
     exits: the way the process exits after the probe is under test too.
     """
 
     probe: Callable[[Bench], object]
     copies: int = 1
-    risk: str | None = None
-    patience_s: float | None = None
+    may_crash_at: str | None = None
+    hang_timeout_s: float | None = None
     resumes: bool = False
     exits: bool = False
 
 
 @dataclass(frozen=True)
-class Risked(Generic[T]):
+class MayHaveCrashed(Generic[T]):
     seen: T | None  # None where the probe did not return
     ending: Ending
 
@@ -65,7 +65,7 @@ class Check:
     level: Level = Level.STANDARD
     scope: Scope = Scope.DEVICE
     backends: tuple[Backend, ...] = tuple(Backend)
-    company: Company = Company.ISOLATED
+    isolation: Isolation = Isolation.ISOLATED
     contexts: int = 1  # the most that one of its processes holds at once
     streams: bool = False  # runs streams side by side, so needs all of the driver's queues
     provokes: bool = False  # faults the device on purpose
@@ -74,7 +74,7 @@ class Check:
     file: str | None = None  # of the plugin that it came from
 
     def __post_init__(self) -> None:
-        if self.company is Company.SHARED and self.steps != (Step(self.steps[0].probe),):
+        if self.isolation is Isolation.SHARED and self.steps != (Step(self.steps[0].probe),):
             raise ValueError(f"{self.name}: a check in the shared worker has one plain step")
 
     @property

@@ -10,7 +10,7 @@ NVML = "nvml"
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inventory:
     devices: tuple[Device, ...] = ()
     listings: Mapping[str, Listing] = field(default_factory=dict)  # of the APIs that were loaded
     asked_for: tuple[Backend, ...] = ()  # by --backend or --device

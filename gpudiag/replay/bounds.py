@@ -14,25 +14,36 @@ from gpudiag.model.result import Metric
 from gpudiag.model.wording import counted
 from gpudiag.replay import probes, traits
 from gpudiag.replay.case import Case, Fill, Role
-from gpudiag.replay.defect import Flaw, Proof, never
-from gpudiag.replay.protocol import ALIGNMENT, MARGIN, VAST, Ask, Placement, Seen, Signature, Stray
+from gpudiag.replay.defect import Defect, Proof, never
+from gpudiag.replay.protocol import (
+    ALIGNMENT,
+    GUARD_BYTES,
+    MARGIN,
+    LaunchRequest,
+    LaunchResult,
+    OutOfBoundsWrite,
+    Placement,
+    Signature,
+)
 from gpudiag.replay.reduce import narrow
-from gpudiag.replay.session import Lab
+from gpudiag.replay.session import ReplaySession
 
 CHECK, CODE = "kernel.bounds", "out-of-bounds"
 FAULTS_FOR_DISTANCE, SECONDS_FOR_DISTANCE = 3, 15.0
 ADDRESS_FAULTS = ("SIGSEGV", "SIGBUS", "CUDA_ERROR_ILLEGAL_ADDRESS")
 # The usual margins are rounded up to whole pages, so only these are sure to be no smaller.
 _ROOM = MARGIN + (4 << 20)
-_ROOMY, _LENIENT = Placement(_ROOM, _ROOM), Placement(VAST, VAST)
+_ROOMY, _LENIENT = Placement(_ROOM, _ROOM), Placement(GUARD_BYTES, GUARD_BYTES)
 Side = tuple[int, Edge]
 
 
 class Bounds:
-    def __init__(self, lab: Lab, signature: Signature) -> None:
-        self._lab, self._signature = lab, signature
+    def __init__(self, session: ReplaySession, signature: Signature) -> None:
+        self._session, self._signature = session, signature
         self.alignments: dict[int, int] = {}  # of the buffers that need more than their element's
-        self.so_far: list[Flaw] = []  # what is known of the current case, should the run be stopped
+        self.so_far: list[
+            Defect
+        ] = []  # what is known of the current case, should the run be stopped
 
     def _unit(self, case: Case, number: int) -> int:
         return max(case.args[number].itemsize, self.alignments.get(number, 0))
@@ -52,15 +63,17 @@ class Bounds:
             return replace(base, after=slack, exact=edge)
         return replace(base, before=slack, exact=edge)
 
-    async def _run(self, case: Case, base: Placement, changed: dict[int, Placement]) -> Seen:
+    async def _run(
+        self, case: Case, base: Placement, changed: dict[int, Placement]
+    ) -> LaunchResult:
         placements = tuple(changed.get(number, base) for number in range(len(case.args)))
-        return await self._lab.ask(probes.once, Ask(case, placements))
+        return await self._session.ask(probes.once, LaunchRequest(case, placements))
 
     async def _faults(self, case: Case, side: Side, base: Placement, units: int = 0) -> bool:
         seen = await self._run(case, base, {side[0]: self._against(case, side, base, units)})
         return bool(seen.fault)
 
-    async def look(self, case: Case, first: Seen) -> list[Flaw]:
+    async def look(self, case: Case, first: LaunchResult) -> list[Defect]:
         """`first` is what a run with the usual placement gave."""
         fenced = self._signature.fence is not Fence.CANARY
         sides = [(number, edge) for edge in (Edge.END, Edge.START) for number in case.buffers]
@@ -69,7 +82,7 @@ class Bounds:
                 f"The kernel faults ({first.fault}). The run was stopped before it found where."
             )
             action = "Rerun with a longer --deadline."
-            self.so_far = [Flaw(CHECK, "kernel-fault", message, action, Proof.LAUNCH, never)]
+            self.so_far = [Defect(CHECK, "kernel-fault", message, action, Proof.LAUNCH, never)]
             lenient = (
                 await self._run(case, _LENIENT, {})
                 if fenced and first.fault in ADDRESS_FAULTS
@@ -81,18 +94,21 @@ class Bounds:
                 else await self._locate(case, sides, _LENIENT)
             )
             return [found or self._elsewhere(case, first.fault)]
-        strays = first.strays or (await self._lab.ask(probes.once, Ask(case, canary=1))).strays
-        self.so_far = flaws = [self._written(case, stray) for stray in strays]
-        if flaws:  # an index that was read from beside its buffer would be the cause of the write
+        strays = (
+            first.strays
+            or (await self._session.ask(probes.once, LaunchRequest(case, canary=1))).strays
+        )
+        self.so_far = defects = [self._written(case, stray) for stray in strays]
+        if defects:  # an index that was read from beside its buffer would be the cause of the write
             written = {stray.argument for stray in strays}
             sides = [s for s in sides if not case.args[s[0]].is_float and s[0] not in written]
         found = await self._locate(case, sides, _ROOMY) if fenced else None
-        if not (flaws or found) and self.unfenced(case):  # now that no index can come from there
-            strays = (await self._lab.ask(probes.once, Ask(case, canary=2))).strays
-            flaws = [self._written(case, stray) for stray in strays]
-        return [*flaws, *([found] if found else [])]
+        if not (defects or found) and self.unfenced(case):  # now that no index can come from there
+            strays = (await self._session.ask(probes.once, LaunchRequest(case, canary=2))).strays
+            defects = [self._written(case, stray) for stray in strays]
+        return [*defects, *([found] if found else [])]
 
-    async def _locate(self, case: Case, sides: Sequence[Side], base: Placement) -> Flaw | None:
+    async def _locate(self, case: Case, sides: Sequence[Side], base: Placement) -> Defect | None:
         for side in sides:
             while await self._faults(case, side, base):
                 if not await self._is_our_fault(case, side, base):
@@ -110,16 +126,16 @@ class Bounds:
         self.alignments[number] = max(16, 2 * (shift & -shift))
         return True
 
-    async def _measure(self, case: Case, side: Side, base: Placement) -> Flaw:
+    async def _measure(self, case: Case, side: Side, base: Placement) -> Defect:
         number, edge = side
         tight = self._against(case, side, base)
-        written = [flaw for flaw in self.so_far if flaw.proof is Proof.CANARY]
-        self.so_far = [*written, self.flaw(case, side, "reads or write", None, Proof.FENCE)]
+        written = [defect for defect in self.so_far if defect.proof is Proof.CANARY]
+        self.so_far = [*written, self.defect(case, side, "reads or write", None, Proof.FENCE)]
         writes = bool(
             (await self._run(case, base, {number: replace(tight, readable_beyond=True)})).fault
         )
         access = "write" if writes else "read"
-        self.so_far = [*written, self.flaw(case, side, access, None, Proof.FENCE)]
+        self.so_far = [*written, self.defect(case, side, access, None, Proof.FENCE)]
         unit, end = self._unit(case, number), time.monotonic() + SECONDS_FOR_DISTANCE
         passing, failing = base.after // unit, 0
         while passing > 1 and not failing and time.monotonic() < end:
@@ -141,25 +157,25 @@ class Bounds:
             return faults and not await self._is_our_fault(other, side, base)
 
         reach = gap + (failing + 1) * unit, gap + passing * unit
-        flaw = self.flaw(case, side, access, reach, Proof.FENCE)
-        return replace(flaw, shows_in=shows_in, gap=gap)
+        defect = self.defect(case, side, access, reach, Proof.FENCE)
+        return replace(defect, shows_in=shows_in, gap=gap)
 
-    def _written(self, case: Case, stray: Stray) -> Flaw:
+    def _written(self, case: Case, stray: OutOfBoundsWrite) -> Defect:
         side = stray.argument, stray.edge
 
         async def shows_in(other: Case) -> bool:
             for canary in (0, 1, 2):
-                seen = await self._lab.ask(probes.once, Ask(other, canary=canary))
+                seen = await self._session.ask(probes.once, LaunchRequest(other, canary=canary))
                 if side in [(each.argument, each.edge) for each in seen.strays]:
                     return True
             return False
 
         reach = stray.farthest, stray.farthest
-        return replace(self.flaw(case, side, "write", reach, Proof.CANARY), shows_in=shows_in)
+        return replace(self.defect(case, side, "write", reach, Proof.CANARY), shows_in=shows_in)
 
-    def flaw(
+    def defect(
         self, case: Case, side: Side, access: str, reach: tuple[int, int] | None, proof: Proof
-    ) -> Flaw:
+    ) -> Defect:
         """`reach` is the least and the most that the farthest access can be away, in bytes."""
         (number, edge), arg = side, case.args[side[0]]
         name = self._signature.parameters[number].name
@@ -177,7 +193,7 @@ class Bounds:
             exact = f" It gets as far as index {index:,}." * (least == most)
             message = f"The kernel {access}s {far} {buffer}.{exact}"
             metrics["elements"] = most
-        return Flaw(
+        return Defect(
             CHECK,
             CODE,
             message,
@@ -190,9 +206,9 @@ class Bounds:
             metrics=metrics,
         )
 
-    def _elsewhere(self, case: Case, fault: str) -> Flaw:
+    def _elsewhere(self, case: Case, fault: str) -> Defect:
         async def shows_in(other: Case) -> bool:
-            return (await self._lab.ask(probes.once, Ask(other))).fault == fault
+            return (await self._session.ask(probes.once, LaunchRequest(other))).fault == fault
 
         if fault in ADDRESS_FAULTS or self._signature.fence is Fence.CANARY:
             code, message = CODE, f"The kernel faults ({fault}), and no buffer is near the address."
@@ -205,7 +221,7 @@ class Bounds:
             action = (
                 "Look for a failed assert, a trap, or a pointer cast to a wider type; try --deep."
             )
-        return Flaw(CHECK, code, message, action, Proof.LAUNCH, shows_in)
+        return Defect(CHECK, code, message, action, Proof.LAUNCH, shows_in)
 
 
 def _advice(case: Case, side: Side, metrics: dict[str, Metric]) -> str:

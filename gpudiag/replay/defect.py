@@ -28,7 +28,7 @@ async def never(_case: Case) -> bool:
 
 
 @dataclass(frozen=True)
-class Flaw:
+class Defect:
     check: str
     code: str
     message: str

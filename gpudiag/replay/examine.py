@@ -9,9 +9,9 @@ from gpudiag.probe.bench import Bench
 from gpudiag.replay import fit, probes, traits
 from gpudiag.replay.bounds import Bounds
 from gpudiag.replay.case import Case, Fill
-from gpudiag.replay.defect import Flaw, Proof, never
-from gpudiag.replay.protocol import Ask, Seen, Signature
-from gpudiag.replay.session import Lab
+from gpudiag.replay.defect import Defect, Proof, never
+from gpudiag.replay.protocol import LaunchRequest, LaunchResult, Signature
+from gpudiag.replay.session import ReplaySession
 
 LAUNCH, BOUNDS, RACE, UNINITIALIZED = STAGES = tuple(
     f"kernel.{name}" for name in ("launch", "bounds", "race", "uninitialized")
@@ -19,66 +19,66 @@ LAUNCH, BOUNDS, RACE, UNINITIALIZED = STAGES = tuple(
 
 
 class Examiner:
-    def __init__(self, lab: Lab, signature: Signature) -> None:
-        self._lab, self._signature = lab, signature
-        self._bounds = Bounds(lab, signature)
+    def __init__(self, session: ReplaySession, signature: Signature) -> None:
+        self._session, self._signature = session, signature
+        self._bounds = Bounds(session, signature)
         self.passed: dict[str, str] = {}  # of the last case. Stage: what was looked for
         self._mirrors = signature.can_mirror
 
     @property
-    def so_far(self) -> list[Flaw]:
+    def so_far(self) -> list[Defect]:
         """What an examination had found when it was cancelled."""
         return self._bounds.so_far
 
-    async def examine(self, case: Case, repeat_s: float) -> list[Flaw]:
+    async def examine(self, case: Case, repeat_s: float) -> list[Defect]:
         self.passed, self._bounds.so_far = {}, []
-        if flaws := self._broken_limits(case):
-            return flaws
-        first = await self._lab.ask(probes.once, Ask(case))
+        if defects := self._broken_limits(case):
+            return defects
+        first = await self._session.ask(probes.once, LaunchRequest(case))
         if first.refused or first.timed_out:
             return [self._refused(first.refused) if first.refused else self._timed_out(case)]
         shape = f"{counted(case.thread_count, 'thread')}" + (
             f", block {case.block}" * bool(case.block)
         )
         self.passed[LAUNCH] = f"{shape}: within the limits" + ", and it ended" * (not first.fault)
-        if flaws := await self._bounds.look(case, first):
-            return flaws
+        if defects := await self._bounds.look(case, first):
+            return defects
         self.passed[BOUNDS] = self._looked_for_bounds(case)
-        if flaw := await self._race(case, repeat_s):
-            return [flaw]
-        if flaw := await self._unfenced_reads(case):
+        if defect := await self._race(case, repeat_s):
+            return [defect]
+        if defect := await self._unfenced_reads(case):
             del self.passed[BOUNDS]
-            return [flaw]
-        return [flaw] if (flaw := await self._uninitialized(case)) else []
+            return [defect]
+        return [defect] if (defect := await self._uninitialized(case)) else []
 
     def _name(self, number: int) -> str:
         return self._signature.parameters[number].name
 
-    def _broken_limits(self, case: Case) -> list[Flaw]:
+    def _broken_limits(self, case: Case) -> list[Defect]:
         async def shows_in(other: Case) -> bool:
             return any(fit.broken_limits(other, self._signature))
 
         broken = fit.broken_limits(case, self._signature)
-        return [Flaw(LAUNCH, "invalid-launch", *said, Proof.LAUNCH, shows_in) for said in broken]
+        return [Defect(LAUNCH, "invalid-launch", *said, Proof.LAUNCH, shows_in) for said in broken]
 
-    def _refused(self, error: str) -> Flaw:
+    def _refused(self, error: str) -> Defect:
         async def shows_in(other: Case) -> bool:
-            return (await self._lab.ask(probes.once, Ask(other))).refused == error
+            return (await self._session.ask(probes.once, LaunchRequest(other))).refused == error
 
         message = f"The driver refused the launch ({error}), though it is within the stated limits."
         action = "Halve the block: the kernel may need more registers than one of this size has."
-        return Flaw(LAUNCH, "invalid-launch", message, action, Proof.LAUNCH, shows_in)
+        return Defect(LAUNCH, "invalid-launch", message, action, Proof.LAUNCH, shows_in)
 
-    def _timed_out(self, case: Case) -> Flaw:
+    def _timed_out(self, case: Case) -> Defect:
         async def shows_in(other: Case) -> bool:
-            return (await self._lab.ask(probes.once, Ask(other))).timed_out
+            return (await self._session.ask(probes.once, LaunchRequest(other))).timed_out
 
         action = (
             "Look for a loop that never ends, a barrier that only some threads reach, or a wait "
             "for another block. If it is only slow, raise --timeout."
         )
         message = f"The kernel had not ended after {case.timeout:g} s."
-        return Flaw(LAUNCH, "timeout", message, action, Proof.TIMEOUT, shows_in)
+        return Defect(LAUNCH, "timeout", message, action, Proof.TIMEOUT, shows_in)
 
     def _looked_for_bounds(self, case: Case) -> str:
         fence, buffers = self._signature.fence, counted(len(case.buffers), "buffer")
@@ -95,33 +95,33 @@ class Examiner:
         )
         return f"no read or write beside {buffers}, fenced by {fence}{gaps}; {unseen}"
 
-    async def _varies(self, probe: Callable[[Bench], Seen], ask: Ask) -> bool:
-        seen = await self._lab.ask(probe, ask)
+    async def _varies(self, probe: Callable[[Bench], LaunchResult], ask: LaunchRequest) -> bool:
+        seen = await self._session.ask(probe, ask)
         return bool(seen.difference or seen.fault)
 
-    def _what_differs(self, seen: Seen) -> str:
+    def _what_differs(self, seen: LaunchResult) -> str:
         if not (found := seen.difference):
             return f"The kernel {f'faults ({seen.fault})' if seen.fault else 'does not end'}"
         name, (a, b) = self._name(found.argument), found.values
         count = counted(found.elements, "element")
         return f"{count} of `{name}` can differ ({name}[{found.first}] is {a} or {b})"
 
-    async def _race(self, case: Case, repeat_s: float) -> Flaw | None:
+    async def _race(self, case: Case, repeat_s: float) -> Defect | None:
         runs = 0
         for mirrored in (False, True) if self._mirrors else (False,):
-            ask = Ask(case, mirrored=mirrored, seconds=repeat_s / (4 if mirrored else 1))
-            seen = await self._lab.ask(probes.repeat, ask)
+            ask = LaunchRequest(case, mirrored=mirrored, seconds=repeat_s / (4 if mirrored else 1))
+            seen = await self._session.ask(probes.repeat, ask)
             runs += seen.runs
             if mirrored and (seen.timed_out or seen.refused):
                 self._mirrors = False  # it waits for earlier blocks, or is at the register limit
             elif seen.difference or seen.fault or seen.timed_out:
                 return self._raced(ask, seen)
         if traits.halves(case):
-            ask = Ask(case)
-            if (seen := await self._lab.ask(probes.in_halves, ask)).difference:
+            ask = LaunchRequest(case)
+            if (seen := await self._session.ask(probes.in_halves, ask)).difference:
                 when = f"{self._what_differs(seen)} by whether threads see each other's writes."
-                flaw = replace(self._raced(ask, seen), message=when, proof=Proof.HALVES)
-                return self._shown_by(flaw, probes.in_halves, ask)
+                defect = replace(self._raced(ask, seen), message=when, proof=Proof.HALVES)
+                return self._shown_by(defect, probes.in_halves, ask)
         orders = "in two orders of threads" if self._mirrors else "in the device's own order only"
         unsplit = self._signature.fence is Fence.GUARD_PAGE and not traits.halves(case)
         missed = "on a CPU, a lost update" if unsplit else "a rare race"
@@ -129,7 +129,7 @@ class Examiner:
         self.passed[RACE] = f"{runs} runs {orders} agree{allowed}; {missed} can be missed"
         return None
 
-    def _raced(self, ask: Ask, seen: Seen) -> Flaw:
+    def _raced(self, ask: LaunchRequest, seen: LaunchResult) -> Defect:
         when = "when threads run in another order" if ask.mirrored else "from run to run"
         action = (
             "Threads use the same memory with nothing to order them. Put a barrier between a write "
@@ -137,7 +137,7 @@ class Examiner:
             "lines."
         )
         number = seen.difference.argument if seen.difference else None
-        return Flaw(
+        return Defect(
             RACE,
             "race",
             f"{self._what_differs(seen)} {when}, with the same inputs.",
@@ -148,39 +148,41 @@ class Examiner:
             None if number is None else self._name(number),
         )
 
-    async def _unfenced_reads(self, case: Case) -> Flaw | None:
+    async def _unfenced_reads(self, case: Case) -> Defect | None:
         for number, edge in self._bounds.unfenced(case):
-            ask = Ask(case, argument=number, edge=edge)
+            ask = LaunchRequest(case, argument=number, edge=edge)
             if await self._varies(probes.other_canary, ask):
-                flaw = self._bounds.flaw(case, (number, edge), "read", None, Proof.BESIDE)
+                defect = self._bounds.defect(case, (number, edge), "read", None, Proof.BESIDE)
                 return await self._unless_a_race(
-                    case, self._shown_by(flaw, probes.other_canary, ask)
+                    case, self._shown_by(defect, probes.other_canary, ask)
                 )
         return None
 
-    def _shown_by(self, flaw: Flaw, probe: Callable[[Bench], Seen], ask: Ask) -> Flaw:
-        return replace(flaw, shows_in=lambda other: self._varies(probe, replace(ask, case=other)))
+    def _shown_by(
+        self, defect: Defect, probe: Callable[[Bench], LaunchResult], ask: LaunchRequest
+    ) -> Defect:
+        return replace(defect, shows_in=lambda other: self._varies(probe, replace(ask, case=other)))
 
-    async def _unless_a_race(self, case: Case, flaw: Flaw) -> Flaw | None:
+    async def _unless_a_race(self, case: Case, defect: Defect) -> Defect | None:
         """A rare race can make any two runs differ; the flaws told by comparing runs never miss."""
-        if all([await flaw.shows_in(case) for _ in range(2)]):
-            return flaw
+        if all([await defect.shows_in(case) for _ in range(2)]):
+            return defect
         if self._signature.has_atomics:  # one odd order of them is no evidence
             return None
         del self.passed[RACE]
-        raced = self._raced(Ask(case, seconds=1), Seen())
+        raced = self._raced(LaunchRequest(case, seconds=1), LaunchResult())
         return replace(raced, message="Results differ now and then, with the same inputs.")
 
-    async def _uninitialized(self, case: Case) -> Flaw | None:
+    async def _uninitialized(self, case: Case) -> Defect | None:
         empty = [number for number in case.buffers if case.args[number].fill is Fill.EMPTY]
         for number in empty:
-            ask, name = Ask(case, argument=number), self._name(number)
-            seen = await self._lab.ask(probes.other_garbage, ask)
+            ask, name = LaunchRequest(case, argument=number), self._name(number)
+            seen = await self._session.ask(probes.other_garbage, ask)
             if seen.difference or seen.fault or seen.timed_out:
                 what = self._what_differs(seen)
                 message = f"The kernel reads `{name}` before writing it. {what}, by what it held."
                 action = f"Clear `{name}` before the launch, or have the kernel write it first."
-                flaw = Flaw(
+                defect = Defect(
                     UNINITIALIZED,
                     "uninitialized",
                     message,
@@ -190,8 +192,8 @@ class Examiner:
                     number,
                     name,
                 )
-                flaw = self._shown_by(flaw, probes.other_garbage, ask)
-                return flaw if not seen.difference else await self._unless_a_race(case, flaw)
+                defect = self._shown_by(defect, probes.other_garbage, ask)
+                return defect if not seen.difference else await self._unless_a_race(case, defect)
         if empty:
             names = ", ".join(f"`{self._name(number)}`" for number in empty)
             self.passed[UNINITIALIZED] = f"no result depends on what {names} held"

@@ -13,7 +13,7 @@ from gpudiag.backends.protocol import Edge, Fence
 from gpudiag.model.device import Backend
 from gpudiag.replay import cuda_source, sources, traits
 from gpudiag.replay.case import Case, Fill, Role
-from gpudiag.replay.defect import Flaw, Proof
+from gpudiag.replay.defect import Defect, Proof
 from gpudiag.replay.protocol import Signature
 from gpudiag.replay.scripts import Ran
 from gpudiag.report.page import printable
@@ -60,9 +60,9 @@ def _value(case: Case, number: int) -> str:
     return f"np.full({arg.count}, {low}, {dtype})"
 
 
-def script(case: Case, signature: Signature, flaw: Flaw | None) -> str:
+def script(case: Case, signature: Signature, defect: Defect | None) -> str:
     """With no flaw, it only launches the kernel, on plain buffers."""
-    program, proof = case.program, flaw.proof if flaw else None
+    program, proof = case.program, defect.proof if defect else None
     text, options = program.text, [o for o in program.options if "#include" in program.text]
     headers = [name for name in cuda_source.HEADERS if name in text]
     if program.is_source and program.backend is Backend.CUDA:
@@ -76,7 +76,9 @@ def script(case: Case, signature: Signature, flaw: Flaw | None) -> str:
         keep_trailing_newline=True,
     )
     local = case.block[: case.axes] if case.block and traits.keeps_its_block(case) else None
-    about = f"{program.kernel}: {flaw.message if flaw else 'one launch; no fault was found in it.'}"
+    about = (
+        f"{program.kernel}: {defect.message if defect else 'one launch; no fault was found in it.'}"
+    )
     return templates.get_template("script.py.j2").render(
         about=textwrap.wrap(printable(about), 96),
         case=case,
@@ -99,20 +101,20 @@ def script(case: Case, signature: Signature, flaw: Flaw | None) -> str:
         ],
         opts_in=case.shared + signature.static_shared > signature.limits.shared,
         proof=proof,
-        flaw=flaw,
-        at_end=bool(flaw and flaw.edge is Edge.END),
+        defect=defect,
+        at_end=bool(defect and defect.edge is Edge.END),
         on_cpu=signature.fence is Fence.GUARD_PAGE,
         margins=proof in (Proof.CANARY, Proof.BESIDE),
         shown=SHOWN,
     )
 
 
-def fails_alike(flaw: Flaw, ran: Ran) -> bool:
+def fails_alike(defect: Defect, ran: Ran) -> bool:
     last = ran.output.splitlines()[-1:] or [""]
     crashed = ran.code is not None and ran.code < 0
-    if flaw.proof is Proof.FENCE:
+    if defect.proof is Proof.FENCE:
         return ran.ending in ("SIGSEGV", "SIGBUS") or "CUDA_ERROR_ILLEGAL_ADDRESS" in last[0]
-    if flaw.proof is Proof.LAUNCH:
+    if defect.proof is Proof.LAUNCH:
         return crashed or (SHOWN in ran.output and ran.code == 1)
-    said = any(line.startswith(f"{SHOWN}{flaw.code}") for line in ran.output.splitlines())
+    said = any(line.startswith(f"{SHOWN}{defect.code}") for line in ran.output.splitlines())
     return said and ran.code == 1

@@ -15,7 +15,7 @@ from gpudiag.model.device import Backend
 from gpudiag.probe.bench import Bench
 from gpudiag.replay import traits
 from gpudiag.replay.case import BadCase, Program
-from gpudiag.replay.protocol import Ask, Difference, Seen
+from gpudiag.replay.protocol import Difference, LaunchRequest, LaunchResult
 
 if TYPE_CHECKING:
     from gpudiag.replay.runner.compare import Results
@@ -39,33 +39,35 @@ def rig_for(context: Context, program: Program) -> Rig:
     return OpenclRig(context, program)
 
 
-def _probe(work: Callable[[Launcher, Ask], Seen]) -> Callable[[Bench], Seen]:
+def _probe(
+    work: Callable[[Launcher, LaunchRequest], LaunchResult],
+) -> Callable[[Bench], LaunchResult]:
     @functools.wraps(work, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
-    def probe(bench: Bench) -> Seen:
+    def probe(bench: Bench) -> LaunchResult:
         from gpudiag.replay.runner.launches import Launcher, TimedOut
 
-        ask = decode(Ask, bench.payload)
+        ask = decode(LaunchRequest, bench.payload)
         try:
             if (program := ask.case.program) not in _launchers:
                 _launchers[program] = Launcher(rig_for(bench.context(), program))
             return work(_launchers[program], ask)
         except BadCase as error:
-            return Seen(rejected=str(error))
+            return LaunchResult(rejected=str(error))
         except LaunchRefused as error:
-            return Seen(refused=error.name)
+            return LaunchResult(refused=error.name)
         except TimedOut:
-            return Seen(timed_out=True)
+            return LaunchResult(timed_out=True)
 
     return probe
 
 
-def _baseline(launcher: Launcher, ask: Ask) -> Results:
+def _baseline(launcher: Launcher, ask: LaunchRequest) -> Results:
     launcher.set_up(ask.case, ask.placements, ask.canary)
     launcher.run(ask.case)
     return launcher.results(ask.case)
 
 
-def _compare(launcher: Launcher, ask: Ask, a: Results, b: Results) -> Difference | None:
+def _compare(launcher: Launcher, ask: LaunchRequest, a: Results, b: Results) -> Difference | None:
     from gpudiag.replay.runner.compare import difference
 
     has_atomics = launcher.rig.signature.has_atomics
@@ -73,19 +75,19 @@ def _compare(launcher: Launcher, ask: Ask, a: Results, b: Results) -> Difference
 
 
 @_probe
-def inspect(launcher: Launcher, _ask: Ask) -> Seen:
-    return Seen(signature=launcher.rig.signature)
+def inspect(launcher: Launcher, _ask: LaunchRequest) -> LaunchResult:
+    return LaunchResult(signature=launcher.rig.signature)
 
 
 @_probe
-def once(launcher: Launcher, ask: Ask) -> Seen:
+def once(launcher: Launcher, ask: LaunchRequest) -> LaunchResult:
     launcher.set_up(ask.case, ask.placements, ask.canary)
-    return Seen(seconds=launcher.run(ask.case), strays=tuple(launcher.strays(ask.case)))
+    return LaunchResult(seconds=launcher.run(ask.case), strays=tuple(launcher.strays(ask.case)))
 
 
 @_probe
-def repeat(launcher: Launcher, ask: Ask) -> Seen:
-    first, seen = _baseline(launcher, ask), Seen()
+def repeat(launcher: Launcher, ask: LaunchRequest) -> LaunchResult:
+    first, seen = _baseline(launcher, ask), LaunchResult()
     launcher.rig.prepare(ask.case, mirrored=ask.mirrored)
     end = time.monotonic() + ask.seconds
     while seen.runs <= FEWEST_REPEATS or (seen.runs < MOST_REPEATS and time.monotonic() < end):
@@ -98,7 +100,7 @@ def repeat(launcher: Launcher, ask: Ask) -> Seen:
 
 
 @_probe
-def in_halves(launcher: Launcher, ask: Ask) -> Seen:
+def in_halves(launcher: Launcher, ask: LaunchRequest) -> LaunchResult:
     """Without atomics, each result comes from one half of the threads, whatever the other does.
 
     This finds a lost update that a CPU, which runs few threads at once, would seldom lose.
@@ -115,14 +117,14 @@ def in_halves(launcher: Launcher, ask: Ask) -> Seen:
         full, a, b = (each[number].view(np.uint8) for each in (whole, *parts))
         if len(places := np.flatnonzero((full != a) & (full != b)) // case.args[number].itemsize):
             values = str(whole[number][places[0]]), str(parts[1][number][places[0]])
-            return Seen(
+            return LaunchResult(
                 difference=Difference(number, len(set(places.tolist())), int(places[0]), values)
             )
-    return Seen()
+    return LaunchResult()
 
 
 @_probe
-def other_garbage(launcher: Launcher, ask: Ask) -> Seen:
+def other_garbage(launcher: Launcher, ask: LaunchRequest) -> LaunchResult:
     """Bytes that the kernel leaves as they were, whatever they were, are no result of it."""
     import numpy as np
 
@@ -142,14 +144,14 @@ def other_garbage(launcher: Launcher, ask: Ask) -> Seen:
     for other in others:
         other[number] = np.where(untouched, zeros, other[number].view(unit)).view(arg.dtype)
         if found := _compare(launcher, ask, first, other):
-            return Seen(difference=found)
-    return Seen()
+            return LaunchResult(difference=found)
+    return LaunchResult()
 
 
 @_probe
-def other_canary(launcher: Launcher, ask: Ask) -> Seen:
+def other_canary(launcher: Launcher, ask: LaunchRequest) -> LaunchResult:
     """Shows a read that no fence could stop, if what it read reaches a result."""
     first = _baseline(launcher, ask)
     launcher.lay_canary(ask.case, ask.argument, ask.edge, 1)
     launcher.run(ask.case)
-    return Seen(difference=_compare(launcher, ask, first, launcher.results(ask.case)))
+    return LaunchResult(difference=_compare(launcher, ask, first, launcher.results(ask.case)))

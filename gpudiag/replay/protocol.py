@@ -7,7 +7,7 @@ from gpudiag.replay.case import Case, Role
 
 RUNNING = "running the kernel"
 MARGIN = 256 << 10
-VAST = 32 << 30  # as far as a 32-bit index reaches, with elements of 8 bytes
+GUARD_BYTES = 32 << 30  # as far as a 32-bit index reaches, with elements of 8 bytes
 ALIGNMENT = 256  # what cudaMalloc guarantees, and more than OpenCL does
 
 
@@ -23,7 +23,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Ask:
+class LaunchRequest:
     case: Case
     placements: tuple[Placement, ...] = ()  # one for each argument; () for the usual
     canary: int = 0  # which values lie beside the buffers
@@ -56,7 +56,7 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Stray:
+class OutOfBoundsWrite:
     """Canary bytes that changed; the distance is in bytes, 1 being the one next to the buffer."""
 
     argument: int
@@ -73,13 +73,13 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Seen:
+class LaunchResult:
     signature: Signature | None = None
     rejected: str | None = None  # why the kernel cannot be built, or take these arguments
     refused: str | None = None  # the driver's error at the launch
     timed_out: bool = False
     seconds: float = 0.0
-    strays: tuple[Stray, ...] = ()
+    strays: tuple[OutOfBoundsWrite, ...] = ()
     runs: int = 1
     difference: Difference | None = None
     fault: str | None = None  # filled in by the parent: the error or signal that ended the worker

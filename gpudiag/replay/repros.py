@@ -14,8 +14,8 @@ from gpudiag.model.device import Backend, Device, DeviceKind
 from gpudiag.model.result import Blame, Ending, Finding, How
 from gpudiag.probe.outcome import blocked, failed, passed
 from gpudiag.replay import scripts
-from gpudiag.replay.session import Lab, Setback
-from gpudiag.workers.pool import Crew
+from gpudiag.replay.session import ProbeFailed, ReplaySession
+from gpudiag.workers.pool import WorkerPool
 from gpudiag.workers.supervisor import Attempt
 
 _NEEDS = {"": "an OpenCL device", "cpu": "an OpenCL CPU device", "pocl": "PoCL"}
@@ -92,14 +92,14 @@ class ReproTask(Task):
             f"It cannot run here: it needs {' or '.join(needs[api] for api in self._repro.shown)}."
         )
 
-    async def run(self, crew: Crew, device: Device) -> None:
+    async def run(self, pool: WorkerPool, device: Device) -> None:
         repro, name, flags = self._repro, self.planned[0], ("--fixed",) * self._fixed
         text = repro.file(device.backend).read_text(encoding="utf-8")
         self.rerun = " ".join(("gpudiag repro run", repro.name, "--device", device.id, *flags))
         try:
-            ran = await scripts.run(Lab(crew, device), scripts.Script(text, flags))
-        except Setback as setback:
-            self.give_up(setback.outcome, setback.attempt)
+            ran = await scripts.run(ReplaySession(pool, device), scripts.Script(text, flags))
+        except ProbeFailed as failure:
+            self.give_up(failure.outcome, failure.attempt)
             return
         last = "".join(ran.output.splitlines()[-1:])
         if ran.code and re.search(repro.shown[device.backend], f"{ran.output}\n{ran.ending}"):

@@ -12,7 +12,7 @@ from gpudiag.replay import export, scripts
 from gpudiag.replay.case import Case
 from gpudiag.replay.protocol import Signature
 from gpudiag.replay.scripts import Script
-from gpudiag.replay.session import Lab
+from gpudiag.replay.session import ReplaySession
 from gpudiag.report import excerpt
 
 SECONDS, MOST_FINDINGS = 300.0, 5
@@ -53,7 +53,7 @@ def findings(output: str, tool: str) -> Iterator[Finding]:
             )
 
 
-async def look(lab: Lab, case: Case, signature: Signature) -> Outcome:
+async def look(session: ReplaySession, case: Case, signature: Signature) -> Outcome:
     passes: list[tuple[str, ...]]
     if case.program.backend is Backend.CUDA:
         tool, home = "compute-sanitizer", os.environ.get("CUDA_HOME") or "/usr/local/cuda"
@@ -75,7 +75,7 @@ async def look(lab: Lab, case: Case, signature: Signature) -> Outcome:
         return not_applicable(f"{tool} is not installed")
     text, found = export.script(case, signature, None), list[Finding]()
     for options in passes:
-        ran = await scripts.run(lab, Script(text, under=(program, *options), seconds=SECONDS))
+        ran = await scripts.run(session, Script(text, under=(program, *options), seconds=SECONDS))
         if found := list(findings(ran.output, tool))[:MOST_FINDINGS]:
             return failed(*found)
         if _ENDED not in ran.output or re.search("FATAL ERROR|=+ Error: ", ran.output):

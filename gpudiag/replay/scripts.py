@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpudiag.backends import breadcrumbs
-from gpudiag.engine.evaluate import obstacle, trouble
+from gpudiag.engine.evaluate import abnormal_outcome, obstacle
 from gpudiag.host.process import die_with_parent, spell_exit
 from gpudiag.model.codec import decode, encode
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Ending, How
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.declaration import Step
-from gpudiag.replay.session import Lab, Setback
+from gpudiag.replay.session import ProbeFailed, ReplaySession
 from gpudiag.workers.pipes import Transcript
 from gpudiag.workers.supervisor import Attempt
 
@@ -68,15 +68,15 @@ def probe(bench: Bench) -> Ran:
     return Ran(process.returncode, str(transcript).replace(f"{bench.folder}/", ""))
 
 
-async def run(lab: Lab, script: Script) -> Ran:
+async def run(session: ReplaySession, script: Script) -> Ran:
     step = Step(probe)
     bench = replace(
-        lab.bench, scratch=lab.crew.new_folder(), payload=encode(script), few_queues=False
+        session.bench, scratch=session.pool.new_folder(), payload=encode(script), few_queues=False
     )
-    attempt = await lab.crew.run_step(step, bench)
-    if outcome := trouble(step, attempt):
-        raise Setback(outcome, attempt)
+    attempt = await session.pool.run_once(step, bench)
+    if outcome := abnormal_outcome(step, attempt):
+        raise ProbeFailed(outcome, attempt)
     ran = decode(Ran, attempt.value)
     if ran.code and (outcome := obstacle(ran.output)):
-        raise Setback(outcome, Attempt(Ending(How.SIGNAL), output=ran.output))
+        raise ProbeFailed(outcome, Attempt(Ending(How.SIGNAL), output=ran.output))
     return ran

@@ -18,7 +18,7 @@ from gpudiag.host import ctrl_c, process_tree
 from gpudiag.host.process import die_with_parent, spell_exit
 from gpudiag.inject.python.start import STACKS_SIGNAL
 from gpudiag.run import memory_sampler, relay, settings
-from gpudiag.run.loaded_libraries import Census
+from gpudiag.run.loaded_libraries import LoadedLibraries
 from gpudiag.run.settings import Watch
 from gpudiag.run.signals import STOPPING, Listener
 
@@ -42,7 +42,7 @@ class Ran:
     lost: str | None = None  # why some of its output did not get out
     seconds: float = 0.0
     outputs: list[relay.Spool] = field(default_factory=list)  # stderr first
-    census: Census = field(default_factory=Census)
+    census: LoadedLibraries = field(default_factory=LoadedLibraries)
 
     @property
     def code(self) -> int:

@@ -6,7 +6,7 @@ from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.model.wording import counted
 from gpudiag.probe.outcome import Outcome, blocked, passed, warned
 from gpudiag.report import excerpt
-from gpudiag.run.event_log import Heard
+from gpudiag.run.event_log import EventLog
 from gpudiag.run.settings import Fence
 
 _SANITIZER = (
@@ -88,7 +88,7 @@ def _findings(gaps: dict[str, str], table: dict[str, tuple[str, str]]) -> list[F
     ]
 
 
-def metrics(heard: Heard) -> dict[str, Metric]:
+def metrics(heard: EventLog) -> dict[str, Metric]:
     counts = heard.counts
     share = 1 - counts["unfenced"] / counts["allocations"] if counts["allocations"] else None
     return {
@@ -98,11 +98,11 @@ def metrics(heard: Heard) -> dict[str, Metric]:
     }
 
 
-def unnamed(heard: Heard) -> list[Finding]:
+def unnamed(heard: EventLog) -> list[Finding]:
     return _findings(heard.gaps, _UNNAMED)
 
 
-def judge(heard: Heard, fence: Fence) -> Outcome:
+def judge(heard: EventLog, fence: Fence) -> Outcome:
     gaps, figures = dict(heard.gaps), metrics(heard)
     if not (heard.counts["allocations"] or heard.counts["launches"] or gaps):
         gaps["nothing"] = ""

@@ -97,7 +97,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Spill:
+class PaddingWrite:
     """A write into a buffer's usual padding, by no kernel of the user's."""
 
     buffer: Buffer
@@ -105,9 +105,9 @@ class Spill:
 
 
 @dataclass
-class Heard:
+class EventLog:
     faults: list[Fault] = field(default_factory=list)  # the earliest first
-    spills: list[Spill] = field(default_factory=list)
+    spills: list[PaddingWrite] = field(default_factory=list)
     gaps: dict[str, str] = field(default_factory=dict)  # details, by code
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -123,8 +123,8 @@ def _events(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in whole]
 
 
-def read(folder: Path) -> Heard:
-    heard = Heard()
+def read(folder: Path) -> EventLog:
+    heard = EventLog()
     for path in folder.glob("*.jsonl"):
         events = _events(path)
         try:
@@ -136,7 +136,7 @@ def read(folder: Path) -> Heard:
             if event["event"] == "gap":
                 heard.gaps.setdefault(event["code"], event["detail"])
             elif event["event"] == "spill":
-                heard.spills.append(decode(Spill, event))
+                heard.spills.append(decode(PaddingWrite, event))
             elif event["event"] == "fault":
                 heard.faults.append(decode(Fault, {**event, "pid": int(path.stem)}))
     heard.faults.sort(key=lambda fault: fault.time)

@@ -11,7 +11,7 @@ from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.probe.outcome import Outcome, warned
 from gpudiag.run import capture, coverage, event_log, findings, logs
 from gpudiag.run.command import Ran
-from gpudiag.run.event_log import Fault, Heard, Kind
+from gpudiag.run.event_log import EventLog, Fault, Kind
 from gpudiag.run.localize import Inquiry, inquire
 from gpudiag.run.replayer import Replayer
 from gpudiag.run.settings import Fence
@@ -57,7 +57,7 @@ def look(fence: Fence, run: Run, logged: Sequence[int], stopped: Callable[[], ob
     return Seen(outcomes)
 
 
-def _outcome(fence: Fence, run: Run, heard: Heard, found: Inquiry) -> Outcome:
+def _outcome(fence: Fence, run: Run, heard: EventLog, found: Inquiry) -> Outcome:
     gaps = {code: findings.short_name(detail) for code, detail in heard.gaps.items()}
     if run.ran.stopped and heard.counts:
         gaps["cut-short"] = ""

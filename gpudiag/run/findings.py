@@ -11,7 +11,7 @@ from gpudiag.probe.outcome import Outcome, blocked, failed, warned
 from gpudiag.replay.runner.cuda_names import demangled
 from gpudiag.run import refusal
 from gpudiag.run.bundle import LENIENT
-from gpudiag.run.event_log import Buffer, Fault, Kind, Launch, Place, Spill
+from gpudiag.run.event_log import Buffer, Fault, Kind, Launch, PaddingWrite, Place
 from gpudiag.run.localize import BAD_ADDRESS, PAGE, Inquiry, number_of
 
 _LONGEST_NAME, _CANDIDATES = 160, 4
@@ -117,7 +117,7 @@ def _bad_access(fault: Fault, found: Inquiry) -> Finding:
     return Finding("out-of-bounds", Blame.CODE if sure else Blame.UNKNOWN, message, action)
 
 
-def spilled(spills: Sequence[Spill]) -> list[Finding]:
+def spilled(spills: Sequence[PaddingWrite]) -> list[Finding]:
     findings = []
     for spill in list({each.buffer.allocated: each for each in spills}.values())[:_CANDIDATES]:
         message = (

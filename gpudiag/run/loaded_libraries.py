@@ -18,7 +18,7 @@ _ONLY_LOOK |= {"prte", "mpiexec.hydra", "hydra_pmi_proxy"}
 
 
 @dataclass
-class Census:
+class LoadedLibraries:
     libraries: dict[str, set[str]] = field(default_factory=dict)  # paths, by name
     users: dict[int, str] = field(default_factory=dict)  # of a driver: their names, by pid
     variables: dict[str, str] | None = None  # of the first of them

@@ -11,8 +11,8 @@ from gpudiag import __version__
 from gpudiag.checks.catalogue import CATALOGUE
 from gpudiag.checks.selection import select
 from gpudiag.engine.interruption import Interruption
-from gpudiag.engine.jobs import to_result
 from gpudiag.engine.request import Request
+from gpudiag.engine.results import to_result
 from gpudiag.host import environment
 from gpudiag.knowledge.advice import classes
 from gpudiag.model.report import Node, Report, decide
@@ -44,7 +44,7 @@ class Context:
     started_at: datetime
 
 
-class Aftermath:
+class Postmortem:
     def __init__(self, context: Context, ran: Ran) -> None:
         self._context, self._ran, self._node = context, ran, platform.node()
         self._failed = bool(ran.code) and not ran.signalled and not ran.unstarted

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gpudiag.model.codec import decode
 from gpudiag.model.wording import size
 from gpudiag.report import excerpt
-from gpudiag.workers.protocol import Answer, Cause, Crumb, Raised
+from gpudiag.workers.protocol import Answer, Breadcrumb, ErrorKind, Raised
 
 HEAD, TAIL = 2_000, 6_000
 _KEPT_HEAD, _KEPT_TAIL = HEAD + excerpt.CONTEXT, TAIL + excerpt.CONTEXT
@@ -48,7 +48,7 @@ class Messages:
         self._longest = longest
         self._line = bytearray()
 
-    def add(self, data: bytes) -> Iterator[Crumb | Answer]:
+    def add(self, data: bytes) -> Iterator[Breadcrumb | Answer]:
         *ended, rest = data.split(b"\n")
         for part in ended:
             self._keep(part)
@@ -60,14 +60,14 @@ class Messages:
     def _keep(self, part: bytes) -> None:
         self._line += part[: self._longest + 1 - len(self._line)]
 
-    def _parse(self, text: bytearray) -> Crumb | Answer | None:
+    def _parse(self, text: bytearray) -> Breadcrumb | Answer | None:
         if len(text) > self._longest and text.startswith(b'{"value":'):
             message = f"its answer is larger than the limit of {size(self._longest)}"
-            return Answer(None, Raised(Cause.BUG, "", message))
+            return Answer(None, Raised(ErrorKind.BUG, "", message))
         if not text.startswith(b"{"):
             return None
         try:
             fields = json.loads(text)
-            return decode(Crumb, fields) if "call" in fields else decode(Answer, fields)
+            return decode(Breadcrumb, fields) if "call" in fields else decode(Answer, fields)
         except (ValueError, RecursionError):
             return None

@@ -7,23 +7,22 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from pathlib import Path
 
-from gpudiag.engine.context_slots import MOST
-from gpudiag.engine.evaluate import at_risk, trouble
 from gpudiag.host import limits
 from gpudiag.host.process import usable_cpus
 from gpudiag.host.tree import Tree
 from gpudiag.model.device import DeviceKind
 from gpudiag.model.result import Ending, How
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Step
-from gpudiag.workers.protocol import Cause, Order, Raised
+from gpudiag.probe.declaration import Step
+from gpudiag.workers.protocol import ErrorKind, Order, Raised
 from gpudiag.workers.spawn import spawn
 from gpudiag.workers.supervisor import HURRIED_REAP_S, Attempt, Worker
 
+MOST_WORKERS = 6  # at once, on one device or on the host
 _THREADS_OF_A_WORKER = 10  # its driver's, and a compiler and a linker
 
 
-class Crew:
+class WorkerPool:
     def __init__(self, scratch: Path, own_cache: Path | None, hang_timeout: float) -> None:
         self._scratch, self._own_cache, self._hang_timeout = scratch, own_cache, hang_timeout
         self._numbers = itertools.count()
@@ -35,34 +34,38 @@ class Crew:
         """A name only: the worker makes the folder."""
         return str(self._scratch / str(next(self._numbers)))
 
-    async def ask(
+    async def submit(
         self, step: Step, bench: Bench, worker: Worker | None = None
     ) -> tuple[Attempt, Worker | None]:
-        """Run a probe in `worker`, or in a new one, which is left for `dismiss`."""
+        """Run a probe in `worker`, or in a new one, which is left for `release`."""
         try:
             worker = worker or Worker(spawn(bench.check), self._hang_timeout)
         except OSError as error:
-            raised = Raised(Cause.BLOCKED, "", f"no process could be started: {error.strerror}")
+            raised = Raised(ErrorKind.BLOCKED, "", f"no process could be started: {error.strerror}")
             return self._with_limit(Attempt(Ending(How.RAISED), raised=raised), bench), None
         self._busy[worker] = bench
         order = Order(
             f"{step.probe.__module__}:{step.probe.__qualname__}", bench, str(self._own_cache or "")
         )
-        patience = {step.risk: step.patience_s} if step.risk and step.patience_s else {}
-        return self._with_limit(await worker.run(order, patience), bench), worker
+        hang_timeouts = (
+            {step.may_crash_at: step.hang_timeout_s}
+            if step.may_crash_at and step.hang_timeout_s
+            else {}
+        )
+        return self._with_limit(await worker.run(order, hang_timeouts), bench), worker
 
     def _with_limit(self, attempt: Attempt, bench: Bench) -> Attempt:
         """Read the host's limits right after a failure, while they are as the driver met them."""
-        absent = attempt.raised and attempt.raised.cause is Cause.ABSENT
+        absent = attempt.raised and attempt.raised.cause is ErrorKind.ABSENT
         if attempt.ending.how is How.RETURNED or absent:
             return attempt
         threads = _THREADS_OF_A_WORKER
         if not any(device.kind is DeviceKind.GPU for device in bench.devices):
             threads += usable_cpus()  # a driver for the CPU starts a thread for each
-        limit = limits.too_tight(Tree(os.environ), self._scratch, MOST * threads)
+        limit = limits.too_tight(Tree(os.environ), self._scratch, MOST_WORKERS * threads)
         return replace(attempt, limit=limit)
 
-    async def dismiss(
+    async def release(
         self, worker: Worker | None, attempt: Attempt, *, exit_matters: bool = False
     ) -> Attempt:
         if worker:
@@ -71,11 +74,11 @@ class Crew:
             del self._busy[worker]
         return attempt
 
-    def dismiss_soon(self, worker: Worker | None, attempt: Attempt) -> Awaitable[Attempt]:
+    def release_soon(self, worker: Worker | None, attempt: Attempt) -> Awaitable[Attempt]:
         """Without waiting for it, unless the caller does."""
         if worker and attempt.ending.how is How.RETURNED:
             worker.hurry()
-        self._leaving.append(asyncio.ensure_future(self.dismiss(worker, attempt)))
+        self._leaving.append(asyncio.ensure_future(self.release(worker, attempt)))
         return self._leaving[-1]
 
     def keep_spare(self, api: str, worker: Worker, attempt: Attempt) -> None:
@@ -85,28 +88,15 @@ class Crew:
     def take_spare(self, api: str) -> Worker | None:
         return self._spares.pop(api)[0] if api in self._spares else None
 
-    async def see_off(self) -> None:
+    async def shutdown(self) -> None:
         while self._spares:
-            self.dismiss_soon(*self._spares.popitem()[1])
+            self.release_soon(*self._spares.popitem()[1])
         await asyncio.gather(*self._leaving)
 
-    async def run_steps(self, check: Check, bench: Bench) -> list[list[Attempt]]:
-        """Each step in fresh processes, up to the first that leaves nothing to judge."""
-        record = []
-        for step in check.steps:
-            copies = (self.run_step(step, replace(bench, copy=n)) for n in range(step.copies))
-            record.append(await asyncio.gather(*copies))
-            if any(trouble(step, attempt) for attempt in record[-1]):
-                break
-        return record
-
-    async def run_step(self, step: Step, bench: Bench) -> Attempt:
-        while True:
-            attempt, worker = await self.ask(step, bench)
-            attempt = await self.dismiss(worker, attempt, exit_matters=step.exits)
-            if not (step.resumes and at_risk(step, attempt) and not trouble(step, attempt)):
-                return attempt
-            bench = replace(bench, died=attempt.ending)
+    async def run_once(self, step: Step, bench: Bench) -> Attempt:
+        """Run a probe in a fresh worker, which then exits."""
+        attempt, worker = await self.submit(step, bench)
+        return await self.release(worker, attempt, exit_matters=step.exits)
 
     def whereabouts(self) -> list[tuple[Bench, Ending]]:
         idle = [worker for worker, _ in self._spares.values()]

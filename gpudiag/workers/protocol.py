@@ -20,12 +20,12 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Crumb:
+class Breadcrumb:
     call: str
     place: str
 
 
-class Cause(StrEnum):
+class ErrorKind(StrEnum):
     ABSENT = "absent"
     BLOCKED = "blocked"
     UNAVAILABLE = "unavailable"
@@ -35,7 +35,7 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True)
 class Raised:
-    cause: Cause
+    cause: ErrorKind
     name: str  # of the vendor's error, or of the exception
     message: str
 
@@ -46,6 +46,6 @@ class Answer:
     raised: Raised | None
 
 
-def line(message: Order | Crumb | Answer) -> bytes:
+def line(message: Order | Breadcrumb | Answer) -> bytes:
     """The first newline ends whatever a driver may have written to the wrong descriptor."""
     return b"\n" + json.dumps(encode(message)).encode() + b"\n"

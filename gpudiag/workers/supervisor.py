@@ -13,7 +13,7 @@ from gpudiag.host.limits import Limit
 from gpudiag.host.process import spell_exit
 from gpudiag.model.result import Ending, How
 from gpudiag.workers.pipes import Messages, Transcript
-from gpudiag.workers.protocol import LEAVE, Answer, Crumb, Order, Raised, line
+from gpudiag.workers.protocol import LEAVE, Answer, Breadcrumb, Order, Raised, line
 from gpudiag.workers.spawn import Spawned
 
 EXIT_GRACE_S = 2.0
@@ -54,11 +54,11 @@ class _Silence:
 class Worker:
     def __init__(self, spawned: Spawned, hang_timeout: float) -> None:
         self._hang_timeout = hang_timeout
-        self._patience: Mapping[str, float] = {}
+        self._hang_timeouts: Mapping[str, float] = {}
         self._loop = asyncio.get_running_loop()
         self._stirred = asyncio.Event()
         self._messages, self._transcript = Messages(), Transcript()
-        self._crumb, self._silence = Crumb("", ""), _Silence()
+        self._breadcrumb, self._silence = Breadcrumb("", ""), _Silence()
         self._answer: Answer | None = None
         self._unsent = b""
         self._process, self._orders = spawned.process, spawned.orders
@@ -71,13 +71,13 @@ class Worker:
         for descriptor in self._readers:
             self._loop.add_reader(descriptor, self._read, descriptor)
 
-    async def run(self, order: Order, patience: Mapping[str, float] | None = None) -> Attempt:
+    async def run(self, order: Order, hang_timeouts: Mapping[str, float] | None = None) -> Attempt:
         """The worker lives on only if the probe returned or raised.
 
-        `patience` has other hang timeouts, for the places that begin with its keys.
+        `hang_timeouts` has other hang timeouts, for the places that begin with its keys.
         """
-        self._patience = patience or {}
-        self._crumb, self._answer, self._transcript = Crumb("", ""), None, Transcript()
+        self._hang_timeouts = hang_timeouts or {}
+        self._breadcrumb, self._answer, self._transcript = Breadcrumb("", ""), None, Transcript()
         self._unsent = line(order)
         await self._until(lambda: self._answer is not None)
         if self._answer is None:
@@ -129,11 +129,15 @@ class Worker:
 
     @property
     def _timeout(self) -> float:
-        here = (s for place, s in self._patience.items() if self._crumb.place.startswith(place))
+        here = (
+            s
+            for place, s in self._hang_timeouts.items()
+            if self._breadcrumb.place.startswith(place)
+        )
         return next(here, self._hang_timeout)
 
     def _ending(self, how: How, detail: str) -> Ending:
-        return Ending(how, detail, self._crumb.call, self._crumb.place)
+        return Ending(how, detail, self._breadcrumb.call, self._breadcrumb.place)
 
     async def _end(self) -> Ending:
         exited = self._has_exited()
@@ -200,8 +204,8 @@ class Worker:
     def _on_messages(self, data: bytes) -> None:
         for message in self._messages.add(data):
             self._silence = _Silence()
-            if isinstance(message, Crumb):
-                self._crumb = message
+            if isinstance(message, Breadcrumb):
+                self._breadcrumb = message
             else:
                 self._answer = message
                 self._stirred.set()

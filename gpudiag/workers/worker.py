@@ -16,7 +16,16 @@ from gpudiag.host.caches import private
 from gpudiag.host.process import die_with_parent, forbid_core_dumps
 from gpudiag.model.codec import decode, encode
 from gpudiag.probe import plugins
-from gpudiag.workers.protocol import AT_EXIT, LEAVE, Answer, Cause, Crumb, Order, Raised, line
+from gpudiag.workers.protocol import (
+    AT_EXIT,
+    LEAVE,
+    Answer,
+    Breadcrumb,
+    ErrorKind,
+    Order,
+    Raised,
+    line,
+)
 
 _SET = {
     "CUDA_LOG_FILE": "stderr",  # the driver's reasons, in words
@@ -43,7 +52,7 @@ def main(parent: int, orders: int, answers: int, preload: list[str]) -> None:
         with contextlib.suppress(ImportError):  # the probe that needs it will say so
             importlib.import_module(module)
 
-    def send(message: Crumb | Answer) -> None:
+    def send(message: Breadcrumb | Answer) -> None:
         data = memoryview(line(message))
         while data:
             data = data[os.write(answers, data) :]
@@ -55,9 +64,9 @@ def main(parent: int, orders: int, answers: int, preload: list[str]) -> None:
             order = decode(Order, json.loads(text))
             if number == 0:
                 _isolate(order)
-            breadcrumbs.start(lambda call, place: send(Crumb(call, place)))
+            breadcrumbs.start(lambda call, place: send(Breadcrumb(call, place)))
             send(_answer(order, environ))
-    send(Crumb(AT_EXIT, ""))
+    send(Breadcrumb(AT_EXIT, ""))
 
 
 def _die_with(parent: int) -> None:
@@ -92,13 +101,13 @@ def _answer(order: Order, environ: dict[str, str]) -> Answer:
         value = encode(probe(replace(order.bench, environ=environ)))
         return Answer(json.loads(json.dumps(value, default=_from_numpy)), None)
     except Absent as error:
-        raised = Raised(Cause.ABSENT, error.name, str(error))
+        raised = Raised(ErrorKind.ABSENT, error.name, str(error))
     except Blocked as error:
-        raised = Raised(Cause.BLOCKED, "", str(error))
+        raised = Raised(ErrorKind.BLOCKED, "", str(error))
     except DriverError as error:
-        cause = Cause.UNAVAILABLE if isinstance(error, Unavailable) else Cause.DRIVER
+        cause = ErrorKind.UNAVAILABLE if isinstance(error, Unavailable) else ErrorKind.DRIVER
         raised = Raised(cause, error.name, str(error))
     except Exception as error:  # noqa: BLE001
         traceback.print_exc()
-        raised = Raised(Cause.BUG, type(error).__name__, f"{type(error).__name__}: {error}")
+        raised = Raised(ErrorKind.BUG, type(error).__name__, f"{type(error).__name__}: {error}")
     return Answer(None, raised)

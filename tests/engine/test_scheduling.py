@@ -1,4 +1,4 @@
-"""How many workers are on a device at once, with a crew that only keeps count."""
+"""How many workers are on a device at once, with a pool that only keeps count."""
 
 import asyncio
 from collections import Counter
@@ -6,12 +6,12 @@ from collections import Counter
 import pytest
 
 from gpudiag.engine import jobs
-from gpudiag.engine.request import Request, Watcher
+from gpudiag.engine.request import ProgressListener, Request
 from gpudiag.engine.scheduler import Scheduler
 from gpudiag.model.device import Device, DeviceKind
 from gpudiag.model.result import Ending, How
-from gpudiag.probe.declaration import Check, Company, Scope, Step
-from gpudiag.probe.inventory import Survey
+from gpudiag.probe.declaration import Check, Isolation, Scope, Step
+from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.outcome import passed
 from gpudiag.workers.supervisor import Attempt
 
@@ -19,7 +19,7 @@ from gpudiag.workers.supervisor import Attempt
 def probe(_bench) -> None: ...
 
 
-class CountingCrew:
+class CountingPool:
     def __init__(self):
         self.now, self.most = Counter(), Counter()
 
@@ -29,24 +29,26 @@ class CountingCrew:
     def whereabouts(self):
         return []
 
-    async def run_steps(self, check, bench):
-        rooms = ["all", *{device.physical_id for device in bench.devices}]
-        self.now.update(rooms)
+    async def run_once(self, step, bench):
+        slots = ["all", *{device.physical_id for device in bench.devices}]
+        self.now.update(slots)
         self.most |= self.now
         await asyncio.sleep(0)
-        self.now.subtract(rooms)
-        return [[Attempt(Ending(How.RETURNED))]]
+        self.now.subtract(slots)
+        return Attempt(Ending(How.RETURNED))
 
 
 def most_at_once(devices, **declared):
     checks = [
         Check(f"a.{n}", "", (Step(probe),), lambda _: passed(""), **declared) for n in range(9)
     ]
-    crew, request = CountingCrew(), Request(command=(), checks=(), seed=0, hang_timeout=1)
-    scheduler = Scheduler(jobs.plan(checks, devices), request, Survey(), crew, "node", Watcher())
+    pool, request = CountingPool(), Request(command=(), checks=(), seed=0, hang_timeout=1)
+    scheduler = Scheduler(
+        jobs.plan(checks, devices), request, Inventory(), pool, "node", ProgressListener()
+    )
     asyncio.run(scheduler.run())
     assert not any(result.unfinished for result in scheduler.results("stopped"))
-    return crew.most
+    return pool.most
 
 
 def gpu(name, physical, **traits):
@@ -69,7 +71,7 @@ def test_both_apis_of_a_gpu_share_its_room(traits, most):
 
 def test_gpus_run_in_parallel_even_when_each_is_needed_alone():
     devices = [gpu(f"cuda:{n}", f"gpu{n}") for n in range(2)]
-    assert most_at_once(devices, company=Company.ALONE) == {"all": 2, "gpu0": 1, "gpu1": 1}
+    assert most_at_once(devices, isolation=Isolation.ALONE) == {"all": 2, "gpu0": 1, "gpu1": 1}
 
 
 def test_pairs_of_exclusive_gpus_do_not_deadlock():

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudiag.explain import source
+from gpudiag.explain import prefilter, source
 from gpudiag.knowledge import parse_toml
 from gpudiag.knowledge.advice import classes
 from tests.support.logs import diagnoses, root_class

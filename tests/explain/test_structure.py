@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpudiag.explain import prefilter
 from tests.explain.test_logs import FORMS, ILLEGAL
 from tests.support.logs import diagnoses, root_class
 

@@ -2,12 +2,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudiag.workers.pipes import Messages, Transcript
-from gpudiag.workers.protocol import Answer, Crumb, line
+from gpudiag.workers.protocol import Answer, Breadcrumb, line
 
 
 @given(junk=st.binary(max_size=50), place=st.text(), cut=st.integers(1, 40))
 def test_messages_survive_junk_and_any_division_into_reads(junk, place, cut):
-    sent = [Crumb("cuInit", place), Answer([1, place], None)]
+    sent = [Breadcrumb("cuInit", place), Answer([1, place], None)]
     data, messages = b"".join(junk + line(message) for message in sent), Messages()
     assert [m for at in range(0, len(data), cut) for m in messages.add(data[at : at + cut])] == sent
 

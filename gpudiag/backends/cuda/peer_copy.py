@@ -4,7 +4,7 @@ from gpudiag.backends.cuda import api
 from gpudiag.backends.cuda.context import CudaContext
 
 
-class CudaBridge:
+class CudaPeerCopy:
     timed_copies = 16  # one alone would be over too soon, on NVLink
 
     def __init__(self, first: int, second: int, nbytes: int) -> None:

@@ -8,7 +8,7 @@ from gpudiag.backends.opencl.stream import OpenclStream
 from gpudiag.model.device import Device
 
 
-class OpenclBridge:
+class OpenclPeerCopy:
     direct: bool | None = None
     timed_copies = 1  # the driver moves the source to the other device, and may leave it there
 

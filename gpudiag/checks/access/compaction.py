@@ -8,7 +8,7 @@ from gpudiag.backends import breadcrumbs
 from gpudiag.backends.protocol import Context, Edge, Fence, Fenced, Kernel
 from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import TRY_ANOTHER_DEVICE, Outcome, failed, passed
 
@@ -151,5 +151,5 @@ CHECK = Check(
     (Step(probe),),
     judge,
     level=Level.GATE,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

@@ -6,7 +6,7 @@ from gpudiag.backends import breadcrumbs
 from gpudiag.backends.protocol import Edge, Fence
 from gpudiag.checks.recovery import AFTER, still_works
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Risked, Step
+from gpudiag.probe.declaration import Check, Isolation, MayHaveCrashed, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import (
     Outcome,
@@ -43,7 +43,7 @@ def probe(bench: Bench) -> Survived:
     return Survived(context.fence, bool(margin and any(stream.read(margin))))
 
 
-def judge(overrun: Risked[Survived], works_after: bool) -> Outcome:
+def judge(overrun: MayHaveCrashed[Survived], works_after: bool) -> Outcome:
     if overrun.ending.hung:
         return failed(driver_fault("hang", f"The driver hung after an overrun: {overrun.ending}."))
     if not works_after:
@@ -63,9 +63,9 @@ def judge(overrun: Risked[Survived], works_after: bool) -> Outcome:
 CHECK = Check(
     "access.overrun",
     "A real overrun of one element is reported, and a fresh process works afterwards.",
-    (Step(probe, risk=OVERRUN), Step(still_works)),
+    (Step(probe, may_crash_at=OVERRUN), Step(still_works)),
     judge,
     level=Level.GATE,
-    company=Company.ALONE,
+    isolation=Isolation.ALONE,
     provokes=True,
 )

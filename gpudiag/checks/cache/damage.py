@@ -9,7 +9,7 @@ from gpudiag.backends.errors import Absent
 from gpudiag.checks.cache.entries import NO_CACHE, snapshot
 from gpudiag.model.device import DeviceKind
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Risked, Step
+from gpudiag.probe.declaration import Check, MayHaveCrashed, Step
 from gpudiag.probe.outcome import Outcome, failed, passed, wrong_result
 
 LOADING = "loading an entry that is "
@@ -61,19 +61,19 @@ def _damage_and_load(bench: Bench, kind: str, files: list[Path]) -> str:
 
 
 def load(bench: Bench) -> Mapping[str, str]:
-    files, journal = bench.folder / "files.json", bench.folder / "taken.json"
-    taken: dict[str, str] = json.loads(journal.read_text()) if journal.exists() else {}
+    files, events = bench.folder / "files.json", bench.folder / "taken.json"
+    taken: dict[str, str] = json.loads(events.read_text()) if events.exists() else {}
     if bench.died:
         taken[bench.died.place.removeprefix(LOADING)] = bench.died.detail
     for kind, paths in json.loads(files.read_text() if files.exists() else "{}").items():
-        journal.write_text(json.dumps(taken))
+        events.write_text(json.dumps(taken))
         if kind not in taken:
             taken[kind] = _damage_and_load(bench, kind, [Path(path) for path in paths])
             breadcrumbs.at("")
     return taken
 
 
-def judge(right: bool, loads: Risked[Mapping[str, str]]) -> Outcome:
+def judge(right: bool, loads: MayHaveCrashed[Mapping[str, str]]) -> Outcome:
     if not (right and loads.seen):
         return failed(wrong_result("before any damage"))
     return passed("; ".join(f"{kind}: {how}" for kind, how in loads.seen.items()), **loads.seen)
@@ -82,6 +82,6 @@ def judge(right: bool, loads: Risked[Mapping[str, str]]) -> Outcome:
 CHECK = Check(
     "cache.damage",
     "Records how the driver takes a cut, an empty and an overwritten entry, in a private cache.",
-    (Step(build), Step(load, risk=LOADING, resumes=True)),
+    (Step(build), Step(load, may_crash_at=LOADING, resumes=True)),
     judge,
 )

@@ -71,13 +71,13 @@ def _load(device: Device, bitcode: bytes, entry: Path) -> str:
 
 def verdicts(bench: Bench, entries: Sequence[str], end: float) -> dict[str, str]:
     """SOUND, FOREIGN or the problem, for each entry that is reached before `end` (time.time)."""
-    journal = bench.folder / "journal"
-    journal.touch()
-    lines = [json.loads(line) for line in journal.read_text().splitlines()]
+    events = bench.folder / "journal"
+    events.touch()
+    lines = [json.loads(line) for line in events.read_text().splitlines()]
     decided = {entry: verdict for entry, verdict in lines if verdict}
 
     def note(entry: str, verdict: str | None) -> None:
-        with journal.open("a") as file:
+        with events.open("a") as file:
             file.write(json.dumps([entry, verdict]) + "\n")
         if verdict:
             decided[entry] = verdict

@@ -17,7 +17,7 @@ from gpudiag.model.codec import decode, encode
 from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.model.wording import counted
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Risked, Scope, Step
+from gpudiag.probe.declaration import Check, MayHaveCrashed, Scope, Step
 from gpudiag.probe.outcome import Outcome, blocked, failed, not_applicable, passed, warned
 
 READING_S, LOADING_S = 1.0, 2.0
@@ -120,7 +120,7 @@ def _findings(seen: Observed) -> Iterator[Finding]:
         )
 
 
-def judge(attempt: Risked[Observed]) -> Outcome:
+def judge(attempt: MayHaveCrashed[Observed]) -> Outcome:
     seen = attempt.seen
     assert seen is not None  # the step is resumed until it returns
     total = sum(seen.entries.values())
@@ -162,7 +162,7 @@ CHECK = Check(
     "cache.user",
     "Reads the CUDA JIT, PoCL, pyopencl, Triton and CuPy caches for damage, a full disk and wrong "
     "permissions, within a time budget.",
-    (Step(probe, risk=trial_load.TRYING, resumes=True),),
+    (Step(probe, may_crash_at=trial_load.TRYING, resumes=True),),
     judge,
     scope=Scope.HOST,
 )

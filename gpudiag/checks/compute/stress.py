@@ -17,7 +17,7 @@ from gpudiag.checks.memory.errors import memory_error
 from gpudiag.checks.memory.plan import Pattern
 from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, passed, warned
 
@@ -125,7 +125,7 @@ CHECK = Check(
     (Step(probe),),
     judge,
     level=Level.DEEP,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     hardware=True,
     timed=True,
 )

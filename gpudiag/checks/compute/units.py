@@ -10,7 +10,7 @@ from gpudiag.checks.compute.tally import Tally, judge_tally
 from gpudiag.knowledge.compatibility import architecture
 from gpudiag.model.device import Backend
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 
 ROUNDS = 1024
@@ -95,7 +95,7 @@ def _check(name: str, unit: str, purpose: str, *backends: Backend) -> Check:
         ),
         level=Level.GATE,
         backends=backends or tuple(Backend),
-        company=Company.SHARED,
+        isolation=Isolation.SHARED,
         hardware=True,
     )
 

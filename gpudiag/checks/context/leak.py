@@ -12,7 +12,7 @@ from gpudiag.backends.errors import Absent
 from gpudiag.model.device import DeviceKind
 from gpudiag.model.wording import size
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import Outcome, driver_fault, failed, not_applicable, passed
 
 BALLAST = 48 << 20  # above the 32 MiB up to which malloc may keep what is freed
@@ -83,6 +83,6 @@ CHECK = Check(
     "Destroying a context gives its memory back.",
     (Step(probe),),
     judge,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     contexts=2,
 )

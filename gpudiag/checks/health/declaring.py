@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.declaration import Check, Isolation, Scope, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome
 
@@ -17,7 +17,7 @@ def before_and_after(
 ) -> Check:
     steps = (Step(probe),) * 2
     return Check(
-        name, purpose, steps, judge, Level.GATE, scope, company=Company.AROUND, hardware=True
+        name, purpose, steps, judge, Level.GATE, scope, isolation=Isolation.AROUND, hardware=True
     )
 
 

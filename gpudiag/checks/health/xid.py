@@ -30,7 +30,7 @@ class Observed:
 
 
 def probe(bench: Bench) -> Observed:
-    tree, gpus = Tree(bench.environ), bench.survey.nvidia_gpus
+    tree, gpus = Tree(bench.environ), bench.inventory.nvidia_gpus
     if not (gpus or any(card.vendor == pci.NVIDIA for card in pci.cards(tree))):
         raise Absent("there is no NVIDIA GPU")
     try:

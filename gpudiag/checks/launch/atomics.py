@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import TRY_ANOTHER_DEVICE, Outcome, failed, passed
 
@@ -53,5 +53,5 @@ CHECK = Check(
     (Step(probe),),
     judge,
     level=Level.GATE,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

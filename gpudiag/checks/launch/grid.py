@@ -7,7 +7,7 @@ from gpudiag.backends.protocol import dim3
 from gpudiag.checks.launch.trials import Trial, census, judge_trials
 from gpudiag.model.device import Backend
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 
 ONE = dim3(1)
@@ -45,7 +45,7 @@ CHECK = Check(
     judge_trials,
     level=Level.GATE,
     backends=(Backend.CUDA,),
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )
 LONGEST = Check(
     "launch.grid-x",
@@ -54,5 +54,5 @@ LONGEST = Check(
     judge_trials,
     level=Level.DEEP,
     backends=(Backend.CUDA,),
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

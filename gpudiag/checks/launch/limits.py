@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpudiag.backends.protocol import Dim3, Limits, dim3
 from gpudiag.checks.launch.trials import Trial, census, judge_trials
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome
 
@@ -56,5 +56,5 @@ CHECK = Check(
     (Step(probe),),
     judge,
     level=Level.GATE,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpudiag.checks.launch.trials import Trial, attempt, judge_trials
 from gpudiag.model.device import Backend
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome
 
@@ -52,5 +52,5 @@ CHECK = Check(
     (Step(probe),),
     judge,
     level=Level.GATE,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

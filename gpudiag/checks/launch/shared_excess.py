@@ -5,7 +5,7 @@ from gpudiag.checks.recovery import AFTER, still_works
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding, How, Status
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Risked, Step
+from gpudiag.probe.declaration import Check, Isolation, MayHaveCrashed, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, driver_fault, failed, passed, warned, wrong_result
 
@@ -20,7 +20,7 @@ def probe(bench: Bench) -> Trial:
     return attempt(EXCESS, lambda: mirrors(context, kernel, shared, bench.rng()), allowed=False)
 
 
-def judge(excess: Risked[Trial], works_after: bool) -> Outcome:
+def judge(excess: MayHaveCrashed[Trial], works_after: bool) -> Outcome:
     if excess.ending.hung:
         return failed(driver_fault("hang", f"The driver hung: {excess.ending}."))
     if not works_after:
@@ -39,10 +39,10 @@ def judge(excess: Risked[Trial], works_after: bool) -> Outcome:
 CHECK = Check(
     "launch.shared-excess",
     "A launch with too much local memory is refused, or else runs in full.",
-    (Step(probe, risk=EXCESS), Step(still_works)),
+    (Step(probe, may_crash_at=EXCESS), Step(still_works)),
     judge,
     level=Level.GATE,
     backends=(Backend.OPENCL,),
-    company=Company.ALONE,
+    isolation=Isolation.ALONE,
     provokes=True,
 )

@@ -12,7 +12,7 @@ from gpudiag.checks.memory.errors import REPLACE_IT, Errors
 from gpudiag.checks.memory.plan import Pattern
 from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import Outcome, failed, passed, warned
 
 SLOW = 0.5  # of the peak; ECC in GDDR alone costs a tenth or more
@@ -93,6 +93,6 @@ CHECK = Check(
     "clock and bus width allow.",
     (Step(probe),),
     judge,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     hardware=True,
 )

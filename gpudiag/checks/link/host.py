@@ -17,7 +17,7 @@ from gpudiag.host import pci, system
 from gpudiag.host.tree import Tree
 from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import Outcome, failed, passed, warned
 
 MOST_BYTES = 64 * MIB
@@ -172,6 +172,6 @@ CHECK = Check(
     "is less than both of its ends can do.",
     (Step(probe),),
     judge,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     hardware=True,
 )

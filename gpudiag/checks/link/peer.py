@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass
 
 from gpudiag.backends import breadcrumbs
-from gpudiag.backends.entry import open_bridge
+from gpudiag.backends.entry import open_peer_copy
 from gpudiag.checks.link.copying import corrupted, first_errors, gbps
 from gpudiag.checks.memory.errors import Errors
 from gpudiag.model.result import Blame
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.declaration import Check, Isolation, Scope, Step
 from gpudiag.probe.outcome import Outcome, failed, passed
 
 NBYTES = 32 << 20
@@ -35,29 +35,31 @@ def probe(bench: Bench) -> Observed:
     from gpudiag.checks.workloads.patterns import differences, random_words
 
     nbytes = min(NBYTES, bench.options.max_memory or NBYTES) // 16 * 16
-    bridge, words = (
-        open_bridge(bench.device, bench.peer, nbytes),
+    peer_copy, words = (
+        open_peer_copy(bench.device, bench.peer, nbytes),
         random_words(bench.rng().getrandbits(32), nbytes),
     )
     data, inverse = words.tobytes(), (~words).tobytes()
 
     def way(side: int) -> Way:
         def verified_copy() -> Errors:
-            bridge.write(1 - side, inverse)  # so that a copy that does nothing shows
-            bridge.write(side, data)
-            bridge.send(side)
-            return differences(words, np.frombuffer(bridge.read(1 - side), np.uint32))
+            peer_copy.write(1 - side, inverse)  # so that a copy that does nothing shows
+            peer_copy.write(side, data)
+            peer_copy.send(side)
+            return differences(words, np.frombuffer(peer_copy.read(1 - side), np.uint32))
 
         name = f"from {bench.devices[side].id} to {bench.devices[1 - side].id}"
         breadcrumbs.at(f"copying {name}")
         errors = first_errors(bench.options.level, verified_copy)
-        bridge.write(side, data)
+        peer_copy.write(side, data)
         with breadcrumbs.quietly():
             started = time.perf_counter()
-            bridge.send(side, bridge.timed_copies)
-        return Way(name, errors, bridge.timed_copies * nbytes / (time.perf_counter() - started))
+            peer_copy.send(side, peer_copy.timed_copies)
+        return Way(name, errors, peer_copy.timed_copies * nbytes / (time.perf_counter() - started))
 
-    return Observed(bridge.direct, any(device.busy for device in bench.devices), (way(0), way(1)))
+    return Observed(
+        peer_copy.direct, any(device.busy for device in bench.devices), (way(0), way(1))
+    )
 
 
 def judge(seen: Observed) -> Outcome:
@@ -84,6 +86,6 @@ CHECK = Check(
     (Step(probe),),
     judge,
     scope=Scope.EVERY_PAIR,
-    company=Company.ALONE,
+    isolation=Isolation.ALONE,
     hardware=True,
 )

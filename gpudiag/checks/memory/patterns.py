@@ -3,7 +3,7 @@
 from gpudiag.checks.memory import plan
 from gpudiag.checks.memory.march import Observed, judge, observe
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 
 
@@ -22,7 +22,7 @@ CHECK = Check(
     (Step(probe),),
     judge,
     level=Level.GATE,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     hardware=True,
 )
 FADE = Check(
@@ -31,6 +31,6 @@ FADE = Check(
     (Step(probe_fade),),
     judge,
     level=Level.DEEP,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     hardware=True,
 )

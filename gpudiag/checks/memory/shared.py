@@ -9,7 +9,7 @@ from gpudiag.checks.memory.errors import Errors, memory_error
 from gpudiag.model.device import Backend
 from gpudiag.model.wording import size
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed
 
@@ -83,6 +83,6 @@ CHECK = Check(
     (Step(probe),),
     judge,
     level=Level.GATE,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     hardware=True,
 )

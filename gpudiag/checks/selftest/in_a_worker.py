@@ -8,7 +8,7 @@ from gpudiag.backends import breadcrumbs
 from gpudiag.checks.selftest.verdict import missed
 from gpudiag.model.result import How
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Risked, Step
+from gpudiag.probe.declaration import Check, MayHaveCrashed, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, passed
 
@@ -29,7 +29,7 @@ def probe_crash(bench: Bench) -> None:
     ctypes.string_at(8)
 
 
-def judge(seen: Risked[None], how: How) -> Outcome:
+def judge(seen: MayHaveCrashed[None], how: How) -> Outcome:
     ending = seen.ending
     if (ending.how, ending.call, ending.place) == (how, CALL, PLACE):
         return passed(f"caught and located: {ending}", planted=1, located=1)
@@ -40,7 +40,7 @@ CHECKS = (
     Check(
         "selftest.hang",
         "A call never returns, and its process ignores SIGTERM.",
-        (Step(probe_hang, risk=PLACE, patience_s=PATIENCE_S),),
+        (Step(probe_hang, may_crash_at=PLACE, hang_timeout_s=PATIENCE_S),),
         functools.partial(judge, how=How.TIMEOUT),
         Level.GATE,
         hardware=True,
@@ -48,7 +48,7 @@ CHECKS = (
     Check(
         "selftest.crash",
         "A call ends its process with SIGSEGV.",
-        (Step(probe_crash, risk=PLACE),),
+        (Step(probe_crash, may_crash_at=PLACE),),
         functools.partial(judge, how=How.SIGNAL),
         Level.GATE,
         hardware=True,

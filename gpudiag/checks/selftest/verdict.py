@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.model.wording import counted
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, passed
 
@@ -48,6 +48,6 @@ def selftest(
         (Step(probe),),
         judge,
         Level.GATE,
-        company=Company.SHARED,
+        isolation=Isolation.SHARED,
         hardware=True,
     )

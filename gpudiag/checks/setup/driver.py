@@ -13,8 +13,8 @@ from gpudiag.host.tree import Tree
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Scope, Step
-from gpudiag.probe.inventory import Survey
+from gpudiag.probe.declaration import Check, Isolation, Scope, Step
+from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, warned
 
@@ -24,27 +24,27 @@ _KERNEL_DRIVERS = {pci.AMD: "amdgpu", pci.INTEL: "i915 or xe"}
 
 @dataclass(frozen=True)
 class Observed:
-    survey: Survey
+    inventory: Inventory
     cards: tuple[pci.Card, ...]
     nvidia: Stack
     closed: Mapping[str, str]  # the device nodes of other vendors: errno
 
 
 def probe(bench: Bench) -> Observed:
-    tree, survey = Tree(bench.environ), bench.survey
+    tree, inventory = Tree(bench.environ), bench.inventory
     cards = pci.cards(tree)
     found = loader.resolve(sys.executable, ["libcuda.so.1", "libnvidia-ml.so.1"], bench.environ)
     libcuda, nvml = found.get("libcuda.so.1"), found.get("libnvidia-ml.so.1")
     breadcrumbs.calling("open of the driver's device nodes")
     module = nvidia_module.describe(tree)
     closed = {}
-    if not survey.gpus and any(card.vendor != pci.NVIDIA for card in cards):
+    if not inventory.gpus and any(card.vendor != pci.NVIDIA for card in cards):
         # One node that opens is enough: the others may be another job's.
         render = [tree.why_closed(node) for node in tree.glob(RENDER)] or ["ENOENT"]
         states = {KFD: tree.why_closed(KFD), RENDER: render[0] if all(render) else None}
         closed = {node: why for node, why in states.items() if why}
     breadcrumbs.calling("")
-    not_ready = survey.cuda.error == "CUDA_ERROR_SYSTEM_NOT_READY"
+    not_ready = inventory.cuda.error == "CUDA_ERROR_SYSTEM_NOT_READY"
     stack = Stack(
         cards=tuple(c for c in cards if c.vendor == pci.NVIDIA and not c.passed_through),
         module=module,
@@ -59,9 +59,9 @@ def probe(bench: Bench) -> Observed:
         nvml_version=nvml and loader.version_of(nvml),
         nvswitch=not_ready and pci.has_nvswitch(tree),
         fabric_manager=not_ready and system.is_running(tree, "nv-fabricmanager"),
-        cuda=survey.cuda,
+        cuda=inventory.cuda,
     )
-    return Observed(survey, cards, stack, closed)
+    return Observed(inventory, cards, stack, closed)
 
 
 def _other_vendor(card: pci.Card, seen: Observed) -> Finding | None:
@@ -85,14 +85,16 @@ def _other_vendor(card: pci.Card, seen: Observed) -> Finding | None:
 
 
 def judge(seen: Observed) -> Outcome:
-    stack, survey = seen.nvidia, seen.survey
+    stack, inventory = seen.nvidia, seen.inventory
     cards = [f"{c.address} {c.vendor} {c.device_id}, {c.driver or 'no driver'}" for c in seen.cards]
     driver = {"libcuda": stack.libcuda_file, "cards": cards, "secure_boot": stack.secure_boot}
-    return replace(_judge(seen, stack, survey), facts={"driver": driver})
+    return replace(_judge(seen, stack, inventory), facts={"driver": driver})
 
 
-def _judge(seen: Observed, stack: Stack, survey: Survey) -> Outcome:
-    works = bool(stack.cuda.devices or (survey.nvidia_gpus and Backend.CUDA not in survey.listings))
+def _judge(seen: Observed, stack: Stack, inventory: Inventory) -> Outcome:
+    works = bool(
+        stack.cuda.devices or (inventory.nvidia_gpus and Backend.CUDA not in inventory.listings)
+    )
     if works:
         if lost := [*nvidia_causes.lost_cards(stack)]:
             return failed(*lost)
@@ -102,20 +104,22 @@ def _judge(seen: Observed, stack: Stack, survey: Survey) -> Outcome:
 
     cause = nvidia_causes.first_cause(stack)
     if cause and cause.code in nvidia_causes.MAY_BE_MEANT:
-        return warned(cause) if survey.gpu_required else not_applicable(cause.message)
+        return warned(cause) if inventory.gpu_required else not_applicable(cause.message)
     if cause:
-        opencl_only = survey.needs(Backend.OPENCL) and survey.gpu_required and not survey.gpus
-        serious = survey.needs(Backend.CUDA) or (opencl_only and cause.code != "stub-libcuda")
-        has_gpu = stack.cards or stack.module.version or stack.wsl_driver or survey.asked_for
+        opencl_only = (
+            inventory.needs(Backend.OPENCL) and inventory.gpu_required and not inventory.gpus
+        )
+        serious = inventory.needs(Backend.CUDA) or (opencl_only and cause.code != "stub-libcuda")
+        has_gpu = stack.cards or stack.module.version or stack.wsl_driver or inventory.asked_for
         return failed(cause) if serious and has_gpu else warned(cause)
 
     others = [card for card in seen.cards if card.vendor != pci.NVIDIA and not card.passed_through]
-    if survey.gpu_required and not survey.gpus:
+    if inventory.gpu_required and not inventory.gpus:
         for finding in filter(None, (_other_vendor(card, seen) for card in others)):
             return warned(finding)
     if stack.cards or stack.module.version or others:
         return passed("no fault in the kernel driver or its device nodes")
-    if survey.gpu_required and not survey.gpus and seen.cards:
+    if inventory.gpu_required and not inventory.gpus and seen.cards:
         card = seen.cards[0]
         message = f"The {card.vendor} GPU at {card.address} is a virtual machine's ({card.driver})."
         action = "Run the check in that machine, or give the GPU back to its own driver."
@@ -131,5 +135,5 @@ CHECK = Check(
     judge,
     level=Level.GATE,
     scope=Scope.HOST,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

@@ -11,8 +11,8 @@ from gpudiag.knowledge import compatibility
 from gpudiag.model.codec import encode
 from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Scope, Step
-from gpudiag.probe.inventory import Survey
+from gpudiag.probe.declaration import Check, Isolation, Scope, Step
+from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, not_applicable, passed
 
@@ -29,7 +29,7 @@ _GPU_BUILDS = {
 
 @dataclass(frozen=True)
 class Observed:
-    survey: Survey
+    inventory: Inventory
     named: bool
     python: Mapping[str, str]
     frameworks: tuple[Framework, ...]
@@ -41,7 +41,7 @@ class Observed:
 def probe(bench: Bench) -> Observed:
     env = user_python.inspect(bench)
     return Observed(
-        bench.survey,
+        bench.inventory,
         named=bool(bench.options.python),
         python={"executable": env.executable, "version": env.version},
         frameworks=frameworks.installed(env),
@@ -51,17 +51,17 @@ def probe(bench: Bench) -> Observed:
     )
 
 
-def _findings(framework: Framework, survey: Survey) -> Iterator[Finding]:
-    what, nvidia = f"{framework.name} {framework.version}", survey.nvidia_gpus
+def _findings(framework: Framework, inventory: Inventory) -> Iterator[Finding]:
+    what, nvidia = f"{framework.name} {framework.version}", inventory.nvidia_gpus
     action = _GPU_BUILDS.get(framework.name, "Install its build for CUDA.")
     # Another vendor's GPU is often one built into the processor, which no framework is meant for.
-    if nvidia and (framework.cpu_only or (framework.rocm and nvidia == survey.gpus)):
+    if nvidia and (framework.cpu_only or (framework.rocm and nvidia == inventory.gpus)):
         built = "ROCm" if framework.rocm else "the CPU only"
         message = f"{what} was built for {built}, so it cannot use the {nvidia[0].name}."
         yield Finding("cpu-only-build", Blame.SETUP, message, action, framework.name)
     if not (framework.cuda and nvidia):
         return
-    misfits = list(user_python.misfits(what, framework.cuda, survey))
+    misfits = list(user_python.misfits(what, framework.cuda, inventory))
     if not framework.architectures:
         yield from misfits
         return
@@ -89,11 +89,13 @@ def _build(framework: Framework) -> dict[str, object]:
 
 def judge(seen: Observed) -> Outcome:
     names = ", ".join(f"{each.name} {each.version}" for each in seen.frameworks)
-    if findings := [f for framework in seen.frameworks for f in _findings(framework, seen.survey)]:
+    if findings := [
+        f for framework in seen.frameworks for f in _findings(framework, seen.inventory)
+    ]:
         outcome = user_python.trouble(findings, named=seen.named)
     elif not names:
         outcome = not_applicable(f"{seen.python['executable']} has no GPU framework")
-    elif not any(gpu.capability for gpu in seen.survey.gpus):
+    elif not any(gpu.capability for gpu in seen.inventory.gpus):
         outcome = not_applicable(f"there is no CUDA device to hold {names} against")
     else:
         outcome = passed(f"built for this GPU and driver: {names}")
@@ -114,5 +116,5 @@ CHECK = Check(
     judge,
     level=Level.GATE,
     scope=Scope.HOST,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

@@ -10,8 +10,8 @@ from gpudiag.host.cuda_libraries import Copy, Library, Origin
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Scope, Step
-from gpudiag.probe.inventory import Survey
+from gpudiag.probe.declaration import Check, Isolation, Scope, Step
+from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, not_applicable, passed
 
@@ -25,7 +25,7 @@ _WAY_OUT = {
 
 @dataclass(frozen=True)
 class Observed:
-    survey: Survey
+    inventory: Inventory
     named: bool
     libraries: tuple[Library, ...]
     wheels: Mapping[str, str]
@@ -34,9 +34,9 @@ class Observed:
 def probe(bench: Bench) -> Observed:
     env = user_python.inspect(bench)
     anchors = [anchor for each in frameworks.installed(env) for anchor in each.anchors]
-    libraries = tuple(cuda_libraries.survey(env, anchors, bench.environ))
+    libraries = tuple(cuda_libraries.inventory(env, anchors, bench.environ))
     named = bool(bench.options.python)
-    return Observed(bench.survey, named, libraries, cuda_libraries.their_wheels(env))
+    return Observed(bench.inventory, named, libraries, cuda_libraries.their_wheels(env))
 
 
 def _spell(copy: Copy) -> str:
@@ -77,7 +77,7 @@ def _unsuitable(seen: Observed, name: str) -> Iterator[Finding]:
     for copy in own or copies:
         version = copy.version or copy.path.rpartition(".so.")[2].partition(".")[0]
         cuda = ".".join(version.split(".")[:2])
-        misfits.append(list(user_python.misfits(copy.path, cuda, seen.survey)))
+        misfits.append(list(user_python.misfits(copy.path, cuda, seen.inventory)))
     if misfits and all(misfits):
         yield from misfits[-1]
 
@@ -85,7 +85,7 @@ def _unsuitable(seen: Observed, name: str) -> Iterator[Finding]:
 def judge(seen: Observed) -> Outcome:
     findings = [finding for library in seen.libraries for finding in _shadowed(library)]
     findings += _mixed(seen.wheels)
-    if seen.survey.nvidia_gpus:
+    if seen.inventory.nvidia_gpus:
         findings += [*_unsuitable(seen, "cudart"), *_unsuitable(seen, "nvrtc")]
     if findings:
         outcome = user_python.trouble(findings, named=seen.named)
@@ -113,5 +113,5 @@ CHECK = Check(
     judge,
     level=Level.GATE,
     scope=Scope.HOST,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

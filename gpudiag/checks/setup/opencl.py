@@ -12,8 +12,8 @@ from gpudiag.model.device import Backend, DeviceKind
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Scope, Step
-from gpudiag.probe.inventory import Survey
+from gpudiag.probe.declaration import Check, Isolation, Scope, Step
+from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, not_applicable, noted, passed, warned
 
@@ -27,7 +27,7 @@ _LIBRARIES = {
 
 @dataclass(frozen=True)
 class Observed:
-    survey: Survey
+    inventory: Inventory
     registered: tuple[Icd, ...]
     dangling: tuple[Icd, ...]
     unregistered: Mapping[str, str]  # vendor: library
@@ -44,7 +44,7 @@ def probe(bench: Bench) -> Observed:
     dangling = [i for i in registered if not os.path.isfile(found.get(i.library, i.library))]
     working = " ".join(icd.library for icd in registered if icd not in dangling)
     vendors = {card.vendor for card in pci.cards(tree) if card.driver and not card.passed_through}
-    vendors |= {pci.NVIDIA} if bench.survey.nvidia_gpus or bench.survey.loads else set()
+    vendors |= {pci.NVIDIA} if bench.inventory.nvidia_gpus or bench.inventory.loads else set()
     unregistered, without_driver = {}, []
     for vendor in sorted(vendors):
         name, places = _LIBRARIES[vendor]
@@ -54,7 +54,7 @@ def probe(bench: Bench) -> Observed:
                 unregistered[vendor] = name if name in found else elsewhere[0]
             else:
                 without_driver.append(vendor)
-    return Observed(bench.survey, (*registered,), (*dangling,), unregistered, (*without_driver,))
+    return Observed(bench.inventory, (*registered,), (*dangling,), unregistered, (*without_driver,))
 
 
 def _findings(seen: Observed) -> Iterator[Finding]:
@@ -78,13 +78,13 @@ def _findings(seen: Observed) -> Iterator[Finding]:
         yield Finding(
             "icd-dangling", Blame.SETUP, f"{icd.named_by} {what}.", action, path=icd.named_by
         )
-    listing = seen.survey.listings.get(Backend.OPENCL)
+    listing = seen.inventory.listings.get(Backend.OPENCL)
     for file, error in (listing.unloadable if listing else {}).items():
         if file not in [each.named_by for each in seen.dangling]:
             message = f"{file} names a driver that cannot be loaded: {error}."
             action = "Reinstall that OpenCL driver, with the libraries that it needs."
             yield Finding("icd-unloadable", Blame.SETUP, message, action, path=file)
-    if listing and seen.survey.gpu_required and not seen.survey.gpus:
+    if listing and seen.inventory.gpu_required and not seen.inventory.gpus:
         for vendor in seen.without_driver:
             message = f"There is an {vendor} GPU, but no OpenCL driver of {vendor}'s is installed."
             action = "Install it from your distribution or the vendor."
@@ -92,14 +92,14 @@ def _findings(seen: Observed) -> Iterator[Finding]:
 
 
 def judge(seen: Observed) -> Outcome:
-    survey, findings = seen.survey, list(_findings(seen))
-    listed = survey.listings.get(Backend.OPENCL)
+    inventory, findings = seen.inventory, list(_findings(seen))
+    listed = inventory.listings.get(Backend.OPENCL)
     sees_gpu = listed and any(device.kind is DeviceKind.GPU for device in listed.devices)
     # NVIDIA's containers have the OpenCL library and no ICD file. With a GPU to check, and nobody
     # asking for OpenCL, that is worth a note at most.
-    unused = all(finding.code == "icd-missing" for finding in findings) and survey.gpus
-    matters = listed and (survey.needs(Backend.OPENCL) or not unused)  # not with --backend cuda
-    if findings and survey.needs(Backend.OPENCL) and survey.gpu_required and not sees_gpu:
+    unused = all(finding.code == "icd-missing" for finding in findings) and inventory.gpus
+    matters = listed and (inventory.needs(Backend.OPENCL) or not unused)  # not with --backend cuda
+    if findings and inventory.needs(Backend.OPENCL) and inventory.gpu_required and not sees_gpu:
         outcome = failed(*findings)
     elif findings:
         outcome = (warned if matters else noted)(*findings)
@@ -118,5 +118,5 @@ CHECK = Check(
     judge,
     level=Level.GATE,
     scope=Scope.HOST,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

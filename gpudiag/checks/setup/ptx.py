@@ -9,7 +9,7 @@ from gpudiag.backends.errors import Absent, DriverError
 from gpudiag.checks.stages import Stages, all_right
 from gpudiag.model.device import Backend
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 
 ROWS, COLUMNS = 32, 8
@@ -43,5 +43,5 @@ CHECK = Check(
     all_right("the driver compiled and ran a kernel"),
     level=Level.GATE,
     backends=(Backend.CUDA,),
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

@@ -7,8 +7,8 @@ from gpudiag.model.device import Device
 from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.model.wording import size
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Scope, Step
-from gpudiag.probe.inventory import Survey
+from gpudiag.probe.declaration import Check, Isolation, Scope, Step
+from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, not_applicable, noted, passed, warned
 
@@ -16,8 +16,8 @@ NEARLY_FULL = 1 << 30  # too little for a context and any work
 _NAMED = 3
 
 
-def probe(bench: Bench) -> Survey:
-    return bench.survey
+def probe(bench: Bench) -> Inventory:
+    return bench.inventory
 
 
 def _holders(load: Load | None) -> str:
@@ -56,11 +56,11 @@ def _findings(gpu: Device, load: Load | None) -> Iterator[tuple[Status, Finding]
         yield Status.PASS, finding("display-watchdog", message, action)
 
 
-def judge(survey: Survey) -> Outcome:
-    gpus = [gpu for gpu in survey.nvidia_gpus if gpu.chosen]
+def judge(inventory: Inventory) -> Outcome:
+    gpus = [gpu for gpu in inventory.nvidia_gpus if gpu.chosen]
     if not gpus:
         return not_applicable("no NVIDIA GPU is being checked")
-    loads = {load.uuid: load for load in survey.loads}
+    loads = {load.uuid: load for load in inventory.loads}
     found = [each for gpu in gpus for each in _findings(gpu, loads.get(gpu.uuid or ""))]
     for worst, outcome in ((Status.FAIL, failed), (Status.WARN, warned), (Status.PASS, noted)):
         if any(status is worst for status, _ in found):
@@ -75,5 +75,5 @@ CHECK = Check(
     judge,
     level=Level.GATE,
     scope=Scope.HOST,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

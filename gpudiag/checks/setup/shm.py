@@ -8,7 +8,7 @@ from gpudiag.host.tree import Tree
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import size
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Scope, Step
+from gpudiag.probe.declaration import Check, Isolation, Scope, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, noted, passed, warned
 
@@ -26,7 +26,7 @@ def probe(bench: Bench) -> Observed:
         disk = os.statvfs(Tree(bench.environ).path("/dev/shm"))
     except OSError as error:
         raise Absent("there is no /dev/shm") from error
-    return Observed(disk.f_blocks * disk.f_frsize, len(bench.survey.gpus))
+    return Observed(disk.f_blocks * disk.f_frsize, len(bench.inventory.gpus))
 
 
 def judge(seen: Observed) -> Outcome:
@@ -49,5 +49,5 @@ CHECK = Check(
     judge,
     level=Level.GATE,
     scope=Scope.HOST,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

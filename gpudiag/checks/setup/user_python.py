@@ -7,7 +7,7 @@ from gpudiag.host import python_env
 from gpudiag.knowledge import compatibility
 from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.inventory import Survey
+from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.outcome import Outcome, failed, warned
 
 
@@ -19,14 +19,14 @@ def inspect(bench: Bench) -> python_env.PythonEnv:
         raise (Blocked if named else Absent)(str(error)) from error
 
 
-def misfits(what: str, cuda: str, survey: Survey) -> Iterator[Finding]:
+def misfits(what: str, cuda: str, inventory: Inventory) -> Iterator[Finding]:
     """How something built with this CUDA does not go with the driver or a GPU."""
-    driver = survey.cuda.version
+    driver = inventory.cuda.version
     if driver and (needed := compatibility.driver_needed(cuda, driver)):
         message = f"{what} is for CUDA {cuda}, but the driver supports only CUDA {driver}."
         action = f"Install {needed}, or a build for CUDA {driver.partition('.')[0]}."
         yield Finding("driver-too-old", Blame.SETUP, message, action)
-    for capability, name in {gpu.capability: gpu.name for gpu in survey.gpus}.items():
+    for capability, name in {gpu.capability: gpu.name for gpu in inventory.gpus}.items():
         if capability and (needed := compatibility.cuda_needed(cuda, capability)):
             gpu = f"the {name} (sm_{compatibility.architecture(capability)})"
             message = f"{what} is for CUDA {cuda}, which does not know {gpu}."

@@ -10,8 +10,8 @@ from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Scope, Step
-from gpudiag.probe.inventory import Survey
+from gpudiag.probe.declaration import Check, Isolation, Scope, Step
+from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, warned
 
@@ -22,7 +22,7 @@ _FIX = f"Unset {VARIABLE}, or list numbers from 0, or UUIDs from `nvidia-smi -L`
 
 @dataclass(frozen=True)
 class Observed:
-    survey: Survey
+    inventory: Inventory
     variable: str | None
     on_the_bus: tuple[str, ...]  # those that NVIDIA's driver has taken
     device_nodes: int
@@ -34,7 +34,7 @@ def probe(bench: Bench) -> Observed:
     bound = tuple(card.address for card in pci.cards(tree) if card.driver == "nvidia")
     confined = bool(system.container(tree, environ)) or system.in_a_job(environ)
     nodes = nvidia_module.gpu_nodes(tree)
-    return Observed(bench.survey, environ.get(VARIABLE), bound, nodes, confined)
+    return Observed(bench.inventory, environ.get(VARIABLE), bound, nodes, confined)
 
 
 def mistakes(value: str, gpus: int, uuids: list[str]) -> Iterator[tuple[str, str]]:
@@ -56,25 +56,29 @@ def mistakes(value: str, gpus: int, uuids: list[str]) -> Iterator[tuple[str, str
 
 
 def judge(seen: Observed) -> Outcome:
-    survey, value = seen.survey, seen.variable
-    visible = survey.nvidia_gpus
-    present = len(survey.loads) or seen.device_nodes or len(seen.on_the_bus)
-    has_driver = present or survey.cuda.error == "no-device"
+    inventory, value = seen.inventory, seen.variable
+    visible = inventory.nvidia_gpus
+    present = len(inventory.loads) or seen.device_nodes or len(seen.on_the_bus)
+    has_driver = present or inventory.cuda.error == "no-device"
     if value is not None and value.strip() in _HIDES_ALL:
-        if not (has_driver and survey.gpu_required):
+        if not (has_driver and inventory.gpu_required):
             return not_applicable(f"{VARIABLE} hides any NVIDIA GPU")
         message = f"{VARIABLE} is {repr(value) if value else 'empty'}, which hides every GPU."
         action = f"Unset {VARIABLE}; in a scheduler's job, ask for a GPU."
         return warned(Finding("visible-devices-empty", Blame.SETUP, message, action))
     if value is not None:
         # With MIG, NVML's list is of slices, and the variable may name a whole GPU.
-        uuids = [] if any("MIG" in load.name for load in survey.loads) else survey.loads
+        uuids = [] if any("MIG" in load.name for load in inventory.loads) else inventory.loads
         for code, reason in mistakes(value, present, [load.uuid for load in uuids]):
             message = f"{VARIABLE} is {value!r}, but {reason}. CUDA stops reading there."
             finding = Finding(f"visible-devices-{code}", Blame.SETUP, message, _FIX)
-            serious = has_driver and not visible and survey.needs(Backend.CUDA)
+            serious = has_driver and not visible and inventory.needs(Backend.CUDA)
             return failed(finding) if serious else warned(finding)
-        if not visible and survey.cuda.error == "no-device" and (present or value.strip() != "0"):
+        if (
+            not visible
+            and inventory.cuda.error == "no-device"
+            and (present or value.strip() != "0")
+        ):
             message = f"{VARIABLE} is {value!r}, and with that CUDA finds no GPU."
             return warned(Finding("visible-devices-no-match", Blame.SETUP, message, _FIX))
     if not visible:
@@ -98,5 +102,5 @@ CHECK = Check(
     judge,
     level=Level.GATE,
     scope=Scope.HOST,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

@@ -6,7 +6,7 @@ from gpudiag.backends import breadcrumbs
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import TRY_ANOTHER_DEVICE, Outcome, driver_fault, failed, passed
 
@@ -65,6 +65,6 @@ CHECK = Check(
     (Step(probe),),
     judge,
     level=Level.GATE,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     streams=True,
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpudiag.backends import breadcrumbs
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import Outcome, driver_fault, failed, passed
 
 CALLBACKS = 3
@@ -70,6 +70,6 @@ CHECK = Check(
     "Host callbacks fire once each, after the work ahead of them.",
     (Step(probe),),
     judge,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     streams=True,
 )

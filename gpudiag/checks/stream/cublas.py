@@ -8,7 +8,7 @@ from gpudiag.checks.stream import pool
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding, How
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Risked, Step
+from gpudiag.probe.declaration import Check, MayHaveCrashed, Step
 from gpudiag.probe.outcome import Outcome, failed, warned
 
 STARTING = "starting "
@@ -31,7 +31,7 @@ def probe(bench: Bench) -> tuple[str, pool.Observed]:
     return blas.path, pool.Observed(*rounds)
 
 
-def judge(attempt: Risked[tuple[str, pool.Observed]]) -> Outcome:
+def judge(attempt: MayHaveCrashed[tuple[str, pool.Observed]]) -> Outcome:
     if attempt.seen:
         path, seen = attempt.seen
         outcome = pool.judge(seen)
@@ -48,7 +48,7 @@ def judge(attempt: Risked[tuple[str, pool.Observed]]) -> Outcome:
 CHECK = Check(
     "stream.cublas",
     "The same products through cublasZgemv, where a cuBLAS can be loaded.",
-    (Step(probe, risk=STARTING),),
+    (Step(probe, may_crash_at=STARTING),),
     judge,
     backends=(Backend.CUDA,),
 )

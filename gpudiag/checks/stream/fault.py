@@ -4,7 +4,7 @@ from gpudiag.backends import breadcrumbs
 from gpudiag.checks.recovery import AFTER, still_works
 from gpudiag.model.device import Backend
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Risked, Step
+from gpudiag.probe.declaration import Check, Isolation, MayHaveCrashed, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import (
     Outcome,
@@ -35,7 +35,7 @@ def probe(bench: Bench) -> Backend:
     return bench.device.backend
 
 
-def judge(wait: Risked[Backend], works_after: bool) -> Outcome:
+def judge(wait: MayHaveCrashed[Backend], works_after: bool) -> Outcome:
     if wait.ending.hung:
         return failed(driver_fault("hang", f"A wait never ended: {wait.ending}."))
     if not works_after:
@@ -50,9 +50,9 @@ def judge(wait: Risked[Backend], works_after: bool) -> Outcome:
 CHECK = Check(
     "stream.fault",
     "After a real fault, a wait ends with an error and does not hang.",
-    (Step(probe, risk=FAULT), Step(still_works)),
+    (Step(probe, may_crash_at=FAULT), Step(still_works)),
     judge,
     level=Level.GATE,
-    company=Company.ALONE,
+    isolation=Isolation.ALONE,
     provokes=True,
 )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpudiag.backends import breadcrumbs
 from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, warned, wrong_result
 
 SLOW_US = 20_000  # a thousand times the usual, and held against the fastest try only
@@ -57,5 +57,5 @@ CHECK = Check(
     f"Measures a launch and its wait, and warns if even the fastest takes {SLOW_US // 1000} ms.",
     (Step(probe),),
     judge,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

@@ -3,7 +3,7 @@
 from gpudiag.backends import breadcrumbs
 from gpudiag.checks.stages import Stages, all_right
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 
 HANDOVERS = 6
@@ -30,6 +30,6 @@ CHECK = Check(
     (Step(probe),),
     all_right(f"{HANDOVERS} handovers between streams kept their order"),
     level=Level.GATE,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     streams=True,
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpudiag.backends.protocol import Buffer, Stream
 from gpudiag.model.device import Backend
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import Outcome, failed, passed, wrong_result
 
 
@@ -43,6 +43,6 @@ CHECK = Check(
     (Step(probe),),
     judge,
     backends=(Backend.CUDA,),
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
     streams=True,
 )

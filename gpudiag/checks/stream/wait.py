@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpudiag.backends import breadcrumbs
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Company, Step
+from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import (
     Outcome,
     driver_fault,
@@ -65,5 +65,5 @@ CHECK = Check(
     "Polling a kernel of known, bounded length times out, and then sees it complete.",
     (Step(probe),),
     judge,
-    company=Company.SHARED,
+    isolation=Isolation.SHARED,
 )

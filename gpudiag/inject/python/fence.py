@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from .imports import after_import
-from .journal import Journal
+from .journal import EventWriter
 
 # By the framework's module: ours, and its function.
 _HOOKS = {
@@ -24,14 +24,14 @@ _HOOKS = {
 at_the_end: list[Callable[[], None]] = []
 
 
-def _hook(journal: Journal, name: str) -> Callable[[ModuleType], None]:
+def _hook(events: EventWriter, name: str) -> Callable[[ModuleType], None]:
     def install(module: ModuleType) -> None:
         try:
             ours, function = _HOOKS[name]
-            getattr(importlib.import_module(ours, __package__), function)(module, journal)
+            getattr(importlib.import_module(ours, __package__), function)(module, events)
         except Exception as error:  # noqa: BLE001 - the program's own import must go on
             version = getattr(sys.modules[name.partition(".")[0]], "__version__", "")
-            journal.gap("unknown-version", f"{name.partition('.')[0]} {version}: {error}")
+            events.gap("unknown-version", f"{name.partition('.')[0]} {version}: {error}")
 
     return install
 
@@ -54,14 +54,14 @@ def _has_a_cuda_context() -> bool:
 
 
 def install(folder: str) -> None:
-    journal, leave = Journal(folder), os._exit
+    events, leave = EventWriter(folder), os._exit
 
     def finish() -> None:
         while at_the_end:
             at_the_end.pop()()
-        if not (journal.counts or journal.uses_cuda) and _has_a_cuda_context():
-            journal.gap("other-framework")
-        journal.totals()
+        if not (events.counts or events.uses_cuda) and _has_a_cuda_context():
+            events.gap("other-framework")
+        events.totals()
 
     def finish_and_leave(status: int) -> NoReturn:
         """This is how multiprocessing ends a child."""
@@ -72,6 +72,6 @@ def install(folder: str) -> None:
 
     atexit.register(finish)
     os._exit = finish_and_leave
-    os.register_at_fork(after_in_child=journal.forked)
+    os.register_at_fork(after_in_child=events.forked)
     for name in _HOOKS:
-        after_import(name, _hook(journal, name))
+        after_import(name, _hook(events, name))

@@ -15,7 +15,7 @@ from .start import SETTINGS
 CANARY = 0xA5
 
 
-class Journal:
+class EventWriter:
     def __init__(self, folder: str) -> None:
         with open(f"{folder}/{SETTINGS}", encoding="utf-8") as file:
             settings = json.load(file)

@@ -9,7 +9,7 @@ import numpy as np
 from gpudiag.backends import breadcrumbs
 from gpudiag.backends.protocol import Edge
 from gpudiag.replay.case import Case, Role
-from gpudiag.replay.protocol import RUNNING, Placement, Signature, Stray
+from gpudiag.replay.protocol import RUNNING, OutOfBoundsWrite, Placement, Signature
 from gpudiag.replay.runner import data
 from gpudiag.replay.runner.compare import Results
 from gpudiag.replay.runner.placing import Placed
@@ -103,7 +103,7 @@ class Launcher:
             for n in case.buffers
         }
 
-    def strays(self, case: Case) -> Iterator[Stray]:
+    def strays(self, case: Case) -> Iterator[OutOfBoundsWrite]:
         for number in case.buffers:
             for edge in (Edge.END, Edge.START):
                 found = self._placed[number][1].read(*self._margin(case, number, edge))
@@ -112,4 +112,4 @@ class Launcher:
                         np.frombuffer(found, np.uint8) != np.frombuffer(laid, np.uint8)
                     ).nonzero()
                     farthest = changed[-1] + 1 if edge is Edge.END else len(laid) - changed[0]
-                    yield Stray(number, edge, int(farthest))
+                    yield OutOfBoundsWrite(number, edge, int(farthest))

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpudiag.backends.errors import Unavailable
 from gpudiag.backends.protocol import Edge
-from gpudiag.replay.protocol import MARGIN, VAST, Placement
+from gpudiag.replay.protocol import GUARD_BYTES, MARGIN, Placement
 from gpudiag.replay.runner.spaces import Space
 
 
@@ -36,11 +36,11 @@ def in_space(
         return -down(-address)
 
     reach = (
-        up(max(placement.before, placement.after, VAST * placement.readable_beyond) + MARGIN)
+        up(max(placement.before, placement.after, GUARD_BYTES * placement.readable_beyond) + MARGIN)
         + 2 * granule
     )
     try:
-        base, release = space.reserve(2 * (guard := VAST + reach) + up(nbytes))
+        base, release = space.reserve(2 * (guard := GUARD_BYTES + reach) + up(nbytes))
     except Unavailable:  # address space is limited, as by ulimit -v
         base, release = space.reserve(2 * (guard := reach) + up(nbytes))
     undo.callback(release)
@@ -58,9 +58,9 @@ def in_space(
     scraps = [(first, low, True), (high, last, True)]
     if placement.readable_beyond:
         scraps.append(
-            (first - VAST, first, False)
+            (first - GUARD_BYTES, first, False)
             if placement.exact is Edge.START
-            else (last, last + VAST, False)
+            else (last, last + GUARD_BYTES, False)
         )
     for begin, stop, writable in scraps:
         if begin < stop:

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..journal import Journal
+from ..journal import EventWriter
 from . import driver
 from .blocks import Block
 from .callbacks import BYTES, INTS, WORDS
@@ -102,12 +102,12 @@ class Launch:
                 self._saved[number] = memoryview(pinned.data)[at : at + block.size]
             at += block.size
 
-    def record(self, journal: Journal, image: bytes | None) -> dict[str, Any]:
-        edge = "start" if journal.at_start else "end"
+    def record(self, events: EventWriter, image: bytes | None) -> dict[str, Any]:
+        edge = "start" if events.at_start else "end"
         buffers = [
             {
                 **block.record(edge),
-                "data": journal.keep(self._saved[number]) if number in self._saved else None,
+                "data": events.keep(self._saved[number]) if number in self._saved else None,
                 "pointers": self._tables.get(number, ()),
             }
             for number, block in enumerate(self.blocks)
@@ -115,7 +115,7 @@ class Launch:
         return {
             "api": "cuda",
             "kernel": self.kernel.symbol,
-            "module": image and journal.keep(image),
+            "module": image and events.keep(image),
             "grid": self._sizes[:3],
             "block": self._sizes[3:6],
             "shared": self._sizes[6],

@@ -10,7 +10,7 @@ import uuid
 from typing import Any
 
 from .. import fence
-from ..journal import Journal
+from ..journal import EventWriter
 from . import callbacks, canaries, cupti, driver
 from .blocks import Block, Index
 from .pool import Pool
@@ -21,8 +21,8 @@ _LAST_WAIT_S = 5.0
 
 
 class Memory:
-    def __init__(self, journal: Journal) -> None:
-        self.journal, self.faulted = journal, False
+    def __init__(self, events: EventWriter) -> None:
+        self.events, self.faulted = events, False
         self.pools: dict[int, Pool | None] = {}  # None for a device that cannot be fenced
         self._uuids: dict[int, str] = {}
         self._index, self._lock = Index(), threading.RLock()
@@ -41,14 +41,14 @@ class Memory:
 
     def start(self) -> None:
         """As the framework starts CUDA, and no earlier: the program may fork until then."""
-        self.journal.uses_cuda = True
+        self.events.uses_cuda = True
         with self._lock:
-            if self.journal.names_kernels and not self._started:
+            if self.events.names_kernels and not self._started:
                 self._started = True
                 try:
                     self._watcher = Watcher(self)
                 except cupti.Unavailable as why:
-                    self.journal.gap(*why.args)
+                    self.events.gap(*why.args)
                 except OSError:  # there is no driver, as the program will find
                     return
 
@@ -64,19 +64,19 @@ class Memory:
                 self.start()
                 self.pools[device] = self._new_pool(device) if self.can_fence(device) else None
                 if not self.pools[device]:
-                    self.journal.gap("no-mapping")
+                    self.events.gap("no-mapping")
             return self.pools[device]
 
     def _new_pool(self, device: int) -> Pool:
         context = driver.ask("cuDevicePrimaryCtxRetain", device)
-        pool, name = Pool(device, context, self.journal, self._index), (ctypes.c_char * 16)()
+        pool, name = Pool(device, context, self.events, self._index), (ctypes.c_char * 16)()
         driver.call("cuDeviceGetUuid", name, device)
         self._uuids[device] = str(uuid.UUID(bytes=name.raw))
         pool.on_hit = self.hit
         for other in filter(None, self.pools.values()):
             other.open_to(device)
             pool.open_to(other.device)
-        self.journal.write("fencing")
+        self.events.write("fencing")
         return pool
 
     def take(self, device: int, size: int, stream: int | None) -> Lease | None:
@@ -86,7 +86,7 @@ class Memory:
             return Lease(self, pool, pool.take(size, stream)) if pool else None
         except driver.CudaError as error:
             if error.code == driver.OUT_OF_MEMORY:
-                self.journal.gap("out-of-memory")
+                self.events.gap("out-of-memory")
             else:
                 self.trouble(error)
             return None
@@ -116,43 +116,43 @@ class Memory:
 
     def _count(self) -> None:
         pools = [pool for pool in self.pools.values() if pool]
-        self.journal.counts["allocations"] = sum(pool.taken for pool in pools)
-        self.journal.counts["unfenced"] = sum(pool.unfenced for pool in pools)
-        self.journal.counts["launches"] = self._watcher.launches if self._watcher else 0
+        self.events.counts["allocations"] = sum(pool.taken for pool in pools)
+        self.events.counts["unfenced"] = sum(pool.unfenced for pool in pools)
+        self.events.counts["launches"] = self._watcher.launches if self._watcher else 0
 
     def fault(self, kind: str, code: int = 0, **fields: Any) -> None:
         """Only the first counts."""
         if not self.faulted:
-            self.faulted, edge = True, "start" if self.journal.at_start else "end"
+            self.faulted, edge = True, "start" if self.events.at_start else "end"
             if self._watcher and code and not fields:
                 fields = self._watcher.suspect()
             blocks = [b.record(edge) for b in list(self._index.blocks.values()) if b.handle]
             device = self._uuids.get(driver.ask_or_none("cuCtxGetDevice") or 0)
             self._count()
             error = driver.error_name(code) if code else ""
-            self.journal.fault(kind=kind, error=error, blocks=blocks, device=device, **fields)
+            self.events.fault(kind=kind, error=error, blocks=blocks, device=device, **fields)
 
     def hit(self, hit: canaries.Hit, **fields: Any) -> None:
         if self.faulted:
             return
         block, offset, _ = hit
-        culprit = block.record("start" if self.journal.at_start else "end")
+        culprit = block.record("start" if self.events.at_start else "end")
         # The user's kernels are caught with their launch, so this was a library's or a copy.
         padding = "launch" not in fields and canaries.is_padding(hit)
         if padding and self._watcher:
-            if self.journal.is_new(("spill", block.allocated)):
-                self.journal.write("spill", buffer=culprit, offset=offset)
+            if self.events.is_new(("spill", block.allocated)):
+                self.events.write("spill", buffer=culprit, offset=offset)
             return
         self.fault("canary", culprit=culprit, offset=offset, in_padding=padding, **fields)
         if not self._is_over:
-            self.journal.stop("a kernel has written outside a buffer")
+            self.events.stop("a kernel has written outside a buffer")
 
     def trouble(self, error: Exception) -> None:
         """With one of our own calls, which may be the first to hear of the program's fault."""
         if isinstance(error, driver.CudaError) and error.code in driver.STICKY:
             self.fault("error", code=error.code)
         elif not self.faulted:
-            self.journal.gap("agent-error", f"{type(error).__name__}: {error}")
+            self.events.gap("agent-error", f"{type(error).__name__}: {error}")
 
     def _finish(self) -> None:
         self._is_over = True
@@ -180,5 +180,5 @@ class Lease:
 
 
 @functools.cache
-def shared(journal: Journal) -> Memory:
-    return Memory(journal)
+def shared(events: EventWriter) -> Memory:
+    return Memory(events)

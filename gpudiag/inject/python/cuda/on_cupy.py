@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from ..journal import Journal
+from ..journal import EventWriter
 from . import driver
 from .memory import shared
 
 
-def install(cupy: Any, journal: Journal) -> None:
-    cuda, memory = cupy.cuda, shared(journal)
+def install(cupy: Any, events: EventWriter) -> None:
+    cuda, memory = cupy.cuda, shared(events)
     if cuda.runtime.is_hip:
         return
     usual, set_allocator = cupy.get_default_memory_pool().malloc, cuda.set_allocator
@@ -26,7 +26,7 @@ def install(cupy: Any, journal: Journal) -> None:
         return cuda.MemoryPointer(cuda.UnownedMemory(lease.address, size, lease, device), 0)
 
     def set_another(allocator: Any = None) -> None:
-        journal.gap("own-allocator", "CuPy")
+        events.gap("own-allocator", "CuPy")
         set_allocator(allocator)
 
     set_allocator(allocate)

@@ -7,14 +7,14 @@ import weakref
 from types import SimpleNamespace
 from typing import Any
 
-from ..journal import Journal
+from ..journal import EventWriter
 from . import driver
 from .memory import shared
 
 
-def install(numba: Any, journal: Journal) -> None:
+def install(numba: Any, events: EventWriter) -> None:
     """`numba` is numba.cuda.cudadrv.driver."""
-    memory, manager = shared(journal), numba.NumbaCUDAMemoryManager
+    memory, manager = shared(events), numba.NumbaCUDAMemoryManager
     usual, initialize = manager.memalloc, manager.initialize
 
     def initialize_watched(self: Any) -> None:
@@ -31,7 +31,7 @@ def install(numba: Any, journal: Journal) -> None:
     manager.initialize, manager.memalloc = initialize_watched, memalloc
 
 
-def install_for_host_arrays(arrays: Any, _journal: Journal) -> None:
+def install_for_host_arrays(arrays: Any, _events: EventWriter) -> None:
     """Later versions copy a host array that a kernel is given past their own memory manager."""
     if not (usual := getattr(arrays, "_to_strided_memory_view", None)):
         return

@@ -7,7 +7,7 @@ from ctypes import c_int, c_uint64
 from typing import Any
 
 from .. import fence
-from ..journal import Journal
+from ..journal import EventWriter
 from . import callbacks, driver
 from .memory import Memory, shared
 from .pool import Pool
@@ -17,7 +17,7 @@ _GAUGES = ("allocation", "segment", "active", "inactive_split", "inactive_split_
 
 
 def _allocator(torch: Any, memory: Memory) -> Any:
-    journal = memory.journal
+    events = memory.events
     pools: dict[int, Pool] = {}
 
     def allocate(size: int, device: int, stream: int) -> int:
@@ -28,10 +28,10 @@ def _allocator(torch: Any, memory: Memory) -> Any:
         except driver.CudaError as error:
             # PyTorch would take a null pointer for memory, and no exception can reach it from here.
             if error.code == driver.OUT_OF_MEMORY:
-                journal.gap("out-of-memory")
-                journal.stop(f"CUDA out of memory. Tried to allocate {size} bytes")
+                events.gap("out-of-memory")
+                events.stop(f"CUDA out of memory. Tried to allocate {size} bytes")
             memory.trouble(error)
-            journal.stop(str(error))
+            events.stop(str(error))
 
     def free(address: int, _size: int, device: int) -> None:
         try:
@@ -94,13 +94,13 @@ def _keep_cudnn_from_benchmarking(torch: Any) -> None:
     vars(type(torch.backends.cudnn))["benchmark"].setter = ignore
 
 
-def install(torch: Any, journal: Journal) -> None:
+def install(torch: Any, events: EventWriter) -> None:
     if not torch.version.cuda:
         return
     major, minor = map(int, torch.__version__.split(".")[:2])
     if major != 2 or minor < 2 or not all(hasattr(torch._C, name) for name in _NEEDED):
         raise TypeError("its allocator cannot be replaced in the known way")
-    memory, start_cuda = shared(journal), torch._C._cuda_init
+    memory, start_cuda = shared(events), torch._C._cuda_init
 
     def start_fenced() -> None:
         torch._C._cuda_init = start_cuda
@@ -111,11 +111,11 @@ def install(torch: Any, journal: Journal) -> None:
                 _answer_for_statistics(torch._C, memory)
                 _keep_cudnn_from_benchmarking(torch)
             else:
-                journal.gap("no-mapping")
+                events.gap("no-mapping")
         except (OSError, driver.CudaError):
             pass  # PyTorch is about to meet the same, and says it better
         except (RuntimeError, AttributeError, KeyError, TypeError) as error:
-            journal.gap("unknown-version", f"torch {torch.__version__}: {error}")
+            events.gap("unknown-version", f"torch {torch.__version__}: {error}")
         start_cuda()
 
     torch._C._cuda_init = start_fenced

@@ -16,7 +16,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from ..journal import Journal
+from ..journal import EventWriter
 from ..places import here
 from . import canaries, driver
 from .blocks import CELL_CANARY, Block, Index, Space
@@ -31,15 +31,15 @@ _MOST_SHAPES, _LONGEST_BACKLOG = 1 << 16, 512
 
 
 class Pool:
-    def __init__(self, device: int, context: int, journal: Journal, index: Index) -> None:
-        self.device, self.context, self._journal, self._index = device, context, journal, index
+    def __init__(self, device: int, context: int, events: EventWriter, index: Index) -> None:
+        self.device, self.context, self._events, self._index = device, context, events, index
         self.on_hit: Callable[[canaries.Hit], None] = lambda hit: None
         self.lock = threading.RLock()
         with driver.within(context):
             self.space, self._audit = Space(device), canaries.Audit()
             free = _free_bytes()
-        self._budget = free // 8 if journal.budget is None else journal.budget  # what is left of it
-        self._reserve, self._watched = free // 16, journal.names_kernels
+        self._budget = free // 8 if events.budget is None else events.budget  # what is left of it
+        self._reserve, self._watched = free // 16, events.names_kernels
         self._queues: dict[tuple[int, int | None, bool], deque[Block]] = {}
         # By size: the queue on the default stream, and the offset, of those that leave no gap.
         self._usual: dict[int, tuple[deque[Block], int]] = {}
@@ -75,13 +75,13 @@ class Pool:
 
     def _shape(self, size: int) -> tuple[int, int, bool]:
         """The block's size, the buffer's offset in it, and whether it is fenced."""
-        granule, align = self.space.granule, self._journal.align or ALIGN
+        granule, align = self.space.granule, self._events.align or ALIGN
         count = -(-size // granule)
         step = max(1, 1 << count.bit_length() >> 4)  # so that sizes which vary can share blocks
         nbytes = -(-count // step) * step * granule
         if size <= _LARGEST_CELL and nbytes - size > self._budget:
             return max(512, 1 << (size + CELL_CANARY - 1).bit_length()), 0, False
-        return nbytes, 0 if self._journal.at_start else (nbytes - size) // align * align, True
+        return nbytes, 0 if self._events.at_start else (nbytes - size) // align * align, True
 
     def _take_slowly(self, size: int, stream: int | None) -> Block:
         nbytes, offset, fenced = self._shape(size)
@@ -125,7 +125,7 @@ class Pool:
 
     def _for_a_graph(self, size: int) -> int:
         """A graph keeps its addresses, so this is never freed."""
-        self._journal.gap("graph")
+        self._events.gap("graph")
         self.unfenced += 1
         with driver.within(self.context):
             return driver.ask("cuMemAlloc_v2", size)
@@ -217,7 +217,7 @@ class Pool:
                 query = "cuEventQuery", event  # of every stream, from driver 555 on
             while driver.attempt(*query) == driver.NOT_READY:
                 if time.monotonic() > limit:
-                    self._journal.gap("still-running")
+                    self._events.gap("still-running")
                     return
                 time.sleep(0.001)
             driver.call("cuCtxSynchronize")

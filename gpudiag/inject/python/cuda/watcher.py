@@ -35,7 +35,7 @@ _words_at = (ctypes.c_uint64 * 8).from_address
 
 class Watcher:
     def __init__(self, memory: Memory) -> None:
-        self._memory, self._journal = memory, memory.journal
+        self._memory, self._events = memory, memory.events
         self._kernels: dict[int, Kernel] = {}
         self._images, self._arena = Images(), Arena()
         self._audits: tuple[canaries.Audit, ...] = ()  # before a kernel, and after it
@@ -46,12 +46,12 @@ class Watcher:
         self._kernel: Kernel
         self._launch: Launch | None = None
         self._unverified: tuple[Kernel, Call, Place | None] | None = None
-        self._snapshots = self._journal.snapshots
+        self._snapshots = self._events.snapshots
         self._wait = driver.function("cuStreamSynchronize", 1)
         self.launches = 0
         wanted = [(cupti.DRIVER, number) for number in (*_LAUNCHES, *_GRAPH_LAUNCHES, *_LOADS)]
         wanted += [(cupti.RESOURCE, _MODULE_LOADED), (cupti.RESOURCE, _MODULE_UNLOADING)]
-        self.stop: Callable[[], object] = cupti.subscribe(self._journal.cupti, self._hear, wanted)
+        self.stop: Callable[[], object] = cupti.subscribe(self._events.cupti, self._hear, wanted)
 
     def _hear(self, _nothing: int, domain: int, number: int, data: int) -> None:
         try:
@@ -78,7 +78,7 @@ class Watcher:
         if number in _LOADS:
             self._images.given(_words_at(parameters[0])[0], parameters[1])
             return
-        self._journal.gap("graph")
+        self._events.gap("graph")
         if (code := self._wait(parameters[1] or _GRAPH_LAUNCHES[number])) in driver.STICKY:
             self._memory.fault("error", code=code, in_graph=True, place=here_or_main())
 
@@ -90,7 +90,7 @@ class Watcher:
         else:
             handle, stream = WORDS[at], WORDS[at + 5] or default
         if stream and driver.is_capturing(stream):
-            self._journal.gap("graph")
+            self._events.gap("graph")
             return
         thread = threading.get_ident()
         if self._memory.faulted or self._thread == thread or not handle:
@@ -127,9 +127,9 @@ class Watcher:
         self._guarded = []
         for block in launch.blocks:
             if block.queue is None:
-                self._journal.gap("foreign-memory", launch.kernel.symbol)
+                self._events.gap("foreign-memory", launch.kernel.symbol)
             elif block.reuse_from and not block.handle:
-                self._journal.gap("freed-unfenced", launch.kernel.symbol)
+                self._events.gap("freed-unfenced", launch.kernel.symbol)
             elif block.reuse_from:
                 self._memory.unmap_now(block)
             else:
@@ -173,10 +173,10 @@ class Watcher:
                 self._memory.hit(hit, place=here_or_main())
         if code in driver.STICKY:  # from earlier work
             self._memory.fault("error", code=code, place=here_or_main())
-        elif code in _REFUSALS and self._journal.is_new(("refused", self._kernel.symbol)):
+        elif code in _REFUSALS and self._events.is_new(("refused", self._kernel.symbol)):
             launch = (told := self._tell(number, data))["launch"]
             launch["limits"] = self._kernel.limits(launch["block"], launch["shared"])
-            self._journal.write("fault", kind="refused", error=driver.error_name(code), **told)
+            self._events.write("fault", kind="refused", error=driver.error_name(code), **told)
 
     def _request_canaries(self) -> None:
         try:
@@ -194,5 +194,5 @@ class Watcher:
         return self._told(launch, here_or_main())
 
     def _told(self, launch: Launch, place: Place | None) -> dict[str, Any]:
-        record = launch.record(self._journal, self._images.of(launch.kernel))
+        record = launch.record(self._events, self._images.of(launch.kernel))
         return {"launch": record, "library": launch.kernel.library, "place": place}

@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..journal import Journal
+from ..journal import EventWriter
 from ..places import Place
 
 
@@ -22,7 +22,7 @@ class Given:
     digest: bytes | None = None  # of the shadow, before the launch
     saved: bytearray | None = None
 
-    def record(self, journal: Journal) -> dict[str, Any]:
+    def record(self, events: EventWriter) -> dict[str, Any]:
         freed = getattr(self.buffer, "_gpudiag_freed", None)
         return {
             "address": self.shadow.address if self.shadow else 0,
@@ -31,7 +31,7 @@ class Given:
             "span": self.shadow.span if self.shadow else (0, 0),
             "allocated": getattr(self.buffer, "_gpudiag_allocated", None),
             "freed": freed,
-            "data": self.saved and journal.keep(memoryview(self.saved)),
+            "data": self.saved and events.keep(memoryview(self.saved)),
         }
 
 
@@ -86,12 +86,12 @@ class Launch:
         self.has_unfenced |= not isinstance(value, (cl.Image, cl.Sampler))  # such as SVM
         return {}
 
-    def record(self, journal: Journal, source: str | None, options: str) -> dict[str, Any]:
+    def record(self, events: EventWriter, source: str | None, options: str) -> dict[str, Any]:
         usable = self.replayable and source
         return {
             **self._facts,
-            "module": journal.keep(os.fsencode(source or "")) if usable else None,
+            "module": events.keep(os.fsencode(source or "")) if usable else None,
             "options": options,
             "arguments": self._arguments,
-            "buffers": [given.record(journal) for given in self.given],
+            "buffers": [given.record(events) for given in self.given],
         }

@@ -8,7 +8,7 @@ import re
 import threading
 from typing import Any
 
-from ..journal import Journal, flush
+from ..journal import EventWriter, flush
 from ..places import here
 from . import crashes, shadows
 from .launch import Given, Launch
@@ -20,8 +20,8 @@ _REFUSALS = {-5, -53, -54, -55, -56, -63}
 
 
 class Launcher:
-    def __init__(self, cl: Any, journal: Journal) -> None:
-        self._cl, self._journal = cl, journal
+    def __init__(self, cl: Any, events: EventWriter) -> None:
+        self._cl, self._events = cl, events
         self._enqueue, self._set_arg = cl.enqueue_nd_range_kernel, cl.Kernel.set_arg
         self.programs: dict[int, tuple[str | None, str]] = {}  # source and options
         self.gates: list[Any] = []  # user events, which the program has yet to set
@@ -48,7 +48,7 @@ class Launcher:
         with self._turn:
             self.gates[:] = [gate for gate in self.gates if gate.command_execution_status > 0]
             if self.gates:
-                self._journal.gap("user-event")
+                self._events.gap("user-event")
                 return start()
             try:
                 launch = Launch(self._cl, queue, kernel, _sizes(*sizes, g_times_l), here())
@@ -57,13 +57,13 @@ class Launcher:
             source, options = self.programs.get(kernel.program.int_ptr, (None, ""))
 
             def told() -> dict[str, Any]:
-                record = launch.record(self._journal, source, options)
+                record = launch.record(self._events, source, options)
                 return {"launch": record, "place": launch.place}
 
             for given in launch.given:
                 if hasattr(given.buffer, "_gpudiag_freed"):
-                    self._journal.fault(kind="freed", culprit=given.record(self._journal), **told())
-                    self._journal.stop("a kernel is given a buffer that has been released")
+                    self._events.fault(kind="freed", culprit=given.record(self._events), **told())
+                    self._events.stop("a kernel is given a buffer that has been released")
             for event in wait_for:
                 event.wait()
             queue.finish()
@@ -78,29 +78,29 @@ class Launcher:
                         given.shadow.free()
 
     def _shadow(self, queue: Any, kernel: Any, launch: Launch, align: int) -> None:
-        cl, journal, device = self._cl, self._journal, queue.device.int_ptr
+        cl, events, device = self._cl, self._events, queue.device.int_ptr
         if device not in self._can_guard:
             self._can_guard[device] = shadows.can_guard(cl, queue)
-            journal.write("fencing")
-        align = journal.align or align
+            events.write("fencing")
+        align = events.align or align
         if launch.has_unfenced:
-            journal.gap("foreign-memory", launch.name)
+            events.gap("foreign-memory", launch.name)
         for given in launch.given:
-            if journal.snapshots:
+            if events.snapshots:
                 given.saved = bytearray(given.size)
             try:
                 if _overlaps_another(cl, given, launch.given):
-                    journal.gap("overlap", launch.name)
+                    events.gap("overlap", launch.name)
                     launch.replayable = False
                     continue
                 if self._can_guard[device]:
                     given.shadow = shadows.AgainstGuardPages(
-                        cl, queue, given.size, align, at_start=journal.at_start
+                        cl, queue, given.size, align, at_start=events.at_start
                     )
                 else:
                     given.shadow = shadows.BetweenCanaries(cl, queue, given.size)
             except (MemoryError, cl.Error):
-                journal.gap("no-room", launch.name)
+                events.gap("no-room", launch.name)
                 continue
             cl.enqueue_copy(queue, given.shadow.buffer, given.buffer, byte_count=given.size).wait()
             given.digest = given.shadow.digest()
@@ -108,14 +108,14 @@ class Launcher:
                 cl.enqueue_copy(queue, given.saved, given.shadow.buffer)
             for number in given.numbers:
                 self._set_arg(kernel, number, given.shadow.buffer)
-            journal.counts["allocations"] += 1
-            journal.counts["unfenced"] += not self._can_guard[device]
+            events.counts["allocations"] += 1
+            events.counts["unfenced"] += not self._can_guard[device]
 
     def _run(self, queue: Any, kernel: Any, launch: Launch, start: Any, told: Any) -> Any:
-        cl, journal = self._cl, self._journal
+        cl, events = self._cl, self._events
 
         def crashed(name: str, address: int) -> None:
-            journal.fault(kind="error", error=name, address=address, **told())
+            events.fault(kind="error", error=name, address=address, **told())
             flush()
 
         on_cpu = queue.device.type & cl.device_type.CPU
@@ -123,23 +123,23 @@ class Launcher:
             try:
                 event = start()
             except cl.Error as error:
-                if error.code in _REFUSALS and journal.is_new(("refused", launch.name)):
+                if error.code in _REFUSALS and events.is_new(("refused", launch.name)):
                     (fields := told())["launch"]["limits"] = _limits(cl, queue.device, kernel)
-                    journal.write("fault", kind="refused", error=_name(cl, error), **fields)
+                    events.write("fault", kind="refused", error=_name(cl, error), **fields)
                 raise
             try:
                 event.wait()
                 queue.finish()
             except cl.Error as error:
-                journal.fault(kind="error", error=_name(cl, error), **told())
+                events.fault(kind="error", error=_name(cl, error), **told())
                 raise
-        journal.counts["launches"] += 1
-        journal.totals()  # the process may be killed
+        events.counts["launches"] += 1
+        events.totals()  # the process may be killed
         constant = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
         for given in (each for each in launch.given if each.shadow):
             if (offset := given.shadow.damage()) is not None:
-                journal.fault(kind="canary", culprit=given.record(journal), offset=offset, **told())
-                journal.stop("a kernel has written outside a buffer")
+                events.fault(kind="canary", culprit=given.record(events), offset=offset, **told())
+                events.stop("a kernel has written outside a buffer")
             changed = given.digest is None or given.digest != given.shadow.digest()
             if changed and given.buffer.flags & constant != constant:  # that may not be writable
                 cl.enqueue_copy(

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from ..journal import Journal
+from ..journal import EventWriter
 from ..places import here
 from .launcher import Launcher
 
@@ -101,8 +101,8 @@ def _packed(kind: str, value: Any) -> bytes:
         return bytes(struct.calcsize(kind))
 
 
-def install(cl: Any, journal: Journal) -> None:
-    launcher = Launcher(cl, journal)
+def install(cl: Any, events: EventWriter) -> None:
+    launcher = Launcher(cl, events)
 
     def built(program: Any, _self: Any, options: Any = None, *_args: Any, **_more: Any) -> None:
         """A program that came out of pyopencl's cache no longer knows its source."""

@@ -1,16 +1,17 @@
 """From the record of a check's attempts to its outcome. Pure, so recordings can be replayed."""
 
 import contextlib
+import itertools
 import math
 import sys
 import typing
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 from gpudiag.host.limits import Limit
 from gpudiag.knowledge import failures
-from gpudiag.model.codec import decode, encode
+from gpudiag.model.codec import DecodeError, decode, encode
 from gpudiag.model.result import Blame, Ending, Finding, How, Metric, Status, fingerprint
 from gpudiag.probe.declaration import Check, MayHaveCrashed, Step
 from gpudiag.probe.outcome import ASK_THE_VENDOR, Outcome, blocked, failed, not_applicable
@@ -52,7 +53,28 @@ def _fit_for_a_report(outcome: Outcome) -> Outcome:
 
 
 def returned(step: Step, attempt: Attempt) -> Any:
-    return decode(typing.get_type_hints(step.probe).get("return", Any), attempt.value)
+    """Return what the probe returned, as the type that its annotation names."""
+    return _as_annotated(typing.get_type_hints(step.probe).get("return", Any), attempt.value)
+
+
+def _as_annotated(kind: Any, value: Any) -> Any:
+    """A plugin's annotation may hold a union of dataclasses, which the codec refuses."""
+    try:
+        return decode(kind, value)
+    except TypeError:
+        members, origin = typing.get_args(kind), typing.get_origin(kind)
+        if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
+            hints = typing.get_type_hints(kind)
+            return kind(**{key: _as_annotated(hints[key], value[key]) for key in value})
+        if origin in (list, tuple):
+            kinds = members if len(members) == len(value) and ... not in members else members[:1]
+            return origin(map(_as_annotated, itertools.cycle(kinds), value))
+        if origin in (dict, Mapping):
+            return {key: _as_annotated(members[1], item) for key, item in value.items()}
+        for member in members:
+            with contextlib.suppress(DecodeError, KeyError, TypeError):
+                return _as_annotated(member, value)
+        raise
 
 
 def _seen(step: Step, attempts: Sequence[Attempt]) -> object:

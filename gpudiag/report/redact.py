@@ -92,7 +92,7 @@ def _texts(value: Any) -> Iterator[str]:
     elif isinstance(value, Mapping):
         yield from (key for key in value if isinstance(key, str))
         yield from (text for item in value.values() for text in _texts(item))
-    elif isinstance(value, list):
+    elif isinstance(value, list | tuple):
         if all(isinstance(item, str) for item in value):
             yield " ".join(value)  # a command line, in which one word can announce the next
         else:
@@ -136,7 +136,7 @@ class Redactor:
                 self.text(key) if named else key: self.walk(item, (*keys, key))
                 for key, item in value.items()
             }
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return [self.walk(item, keys) for item in value]
         if not isinstance(value, str):
             return value

@@ -7,7 +7,6 @@ import os
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Absent, Blocked, DriverError, Unavailable
@@ -86,12 +85,6 @@ def _isolate(order: Order) -> None:
     private.redirect(order.bench.caches)
 
 
-def _from_numpy(value: Any) -> object:
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"a probe cannot return a {type(value).__name__}")
-    return value.tolist()
-
-
 def _answer(order: Order, environ: dict[str, str]) -> Answer:
     try:
         if order.bench.plugin:
@@ -99,7 +92,7 @@ def _answer(order: Order, environ: dict[str, str]) -> Answer:
         module, _, function = order.probe.partition(":")
         probe: Callable[..., object] = getattr(importlib.import_module(module), function)
         value = encode(probe(replace(order.bench, environ=environ)))
-        return Answer(json.loads(json.dumps(value, default=_from_numpy)), None)
+        return Answer(json.loads(json.dumps(value)), None)  # so that bad keys fail here
     except Absent as error:
         raised = Raised(ErrorKind.ABSENT, error.name, str(error))
     except Blocked as error:

@@ -54,7 +54,7 @@ def test_what_did_not_run_cannot_be_accepted(gpudiag):
         ('strict = "no"', "strict: expected bool"),
         ("deadline = -1", "above 0"),
         ("provoke = true", "has no key 'provoke'"),
-        ('[[accept]]\ncode = "x"', "'reason' is missing"),
+        ('[[accept]]\ncode = "x"', "missing required field reason"),
         ('[[accept]]\nreason = "x"', "a code or fingerprint"),
         ("accept = 3", "must be a table"),
     ],

@@ -31,13 +31,13 @@ def measure(folder, *, misses):
             right[entry["class"] != "none"] += 1
         elif misses:
             print(f"{entry['file']}: {found and (found.failure_class, found.quote, found.message)}")
-    sound = sum(entry["class"] == "none" for entry in entries)
-    failures = len(entries) - sound
+    healthy = sum(entry["class"] == "none" for entry in entries)
+    failures = len(entries) - healthy
     print(
         f"{folder}: {right[True]} of {failures} failures ({right[True] / failures:.1%}); "
-        f"{sound - right[False]} diagnoses on {sound} logs with none"
+        f"{healthy - right[False]} diagnoses on {healthy} logs with none"
     )
-    return right[True] >= 0.95 * failures and right[False] == sound
+    return right[True] >= 0.95 * failures and right[False] == healthy
 
 
 def main():

@@ -2,7 +2,7 @@
 
     python benchmarks/explain_speed.py [--megabytes 100] [--rounds 3]
 
-Each log is made up, and ends with its one root failure. Times are medians, by turns, with the file
+Each log is made up, and ends with one failure. Times are medians of alternating runs, with the file
 in the page cache. Exits with 1 if a target is missed.
 """
 
@@ -50,7 +50,7 @@ KINDS = {
 
 
 def write(path, kind, megabytes):
-    """Ten megabytes are made, and repeated."""
+    """Write a log by repeating 10 MB of generated lines, and end it with the root failure."""
     piece = "".join(itertools.islice(KINDS[kind](), 200_000)).encode()[: 10**7]
     with path.open("wb") as file:
         for _ in range(megabytes // 10):
@@ -59,7 +59,7 @@ def write(path, kind, megabytes):
 
 
 def run(*command):
-    """Seconds, peak megabytes and output. A pipe, since grep stops early on /dev/null."""
+    """Return seconds, peak MB and output. Output is piped, since grep stops early on /dev/null."""
     started = time.perf_counter()
     process = subprocess.Popen(
         ["time", "-f", "%M", *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE

@@ -11,7 +11,7 @@ from signal import Signals
 import click
 
 from gpudiag.cli import options, terminal
-from gpudiag.cli.exit_codes import DEFAULT, BadInput
+from gpudiag.cli.exit_codes import DEFAULT, SIGNAL_BASE, BadInput
 from gpudiag.explain import output
 from gpudiag.explain.confirm import confirm
 from gpudiag.explain.diagnosis import Relation, diagnose
@@ -62,16 +62,14 @@ def _explain(words: Sequence[str]) -> Explanation:
         for name in words:
             _read(events, name)
     diagnoses = diagnose(list(events))
-    nothing = f"No GPU failure was found in {counted(events.line_count, 'line')}."
-    return Explanation(
-        diagnoses,
-        events.notes + [nothing] * (not diagnoses),
-        several_files=files and len(words) > 1,
-    )
+    notes = list(events.notes)
+    if not diagnoses:
+        notes.append(f"No GPU failure was found in {counted(events.line_count, 'line')}.")
+    return Explanation(diagnoses, notes, several_files=files and len(words) > 1)
 
 
 def _redacted(explanation: Explanation) -> Explanation:
-    """People paste an explanation into bug reports, as they do a report."""
+    """Redact an explanation as a report is redacted, since people paste it into bug reports."""
     from gpudiag.cli.delivery import redacted
 
     texts = [[d.file, d.quote] for d in explanation.diagnoses], list(explanation.notes)
@@ -112,7 +110,7 @@ def _checked(
 
 
 class _NegativeNumbers(click.Command):
-    """OpenCL's errors look like options."""
+    """Prefix a space to OpenCL error codes such as -54, which click would take for options."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, [re.sub(r"^(?=-\d+$)", " ", arg) for arg in args])
@@ -123,7 +121,7 @@ class _NegativeNumbers(click.Command):
     "words", metavar="[FILE...|-|ERROR]", nargs=-1, type=click.Path(readable=False, allow_dash=True)
 )
 @click.option(
-    "--check", is_flag=True, help="Run the checks that fit, to see if this machine is the cause."
+    "--check", is_flag=True, help="Run the related checks, to see if this machine is the cause."
 )
 @options.devices
 @options.allow_cpu
@@ -153,10 +151,8 @@ def command(
     """
     if not check and (devices or allow_cpu or deadline):
         raise click.UsageError("--device, --allow-cpu and --deadline go with --check.")
-    explanation, stopped_by = (
-        _explain([re.sub(r"^ (?=-\d+$)", "", word) for word in words] or ["-"]),
-        None,
-    )
+    explanation = _explain([re.sub(r"^ (?=-\d+$)", "", word) for word in words] or ["-"])
+    stopped_by = None
     if check and explanation.diagnoses:
         if explanation.diagnoses[0].relation is not Relation.ROOT:
             raise click.UsageError("--check needs one error. Name its API, as in `cuda 100`.")
@@ -168,4 +164,4 @@ def command(
     else:
         text = output.as_text(explanation, terminal.look(verbose=verbose))
     shown = terminal.show(text)
-    return 128 + stopped_by if stopped_by else 0 if shown else DEFAULT.incomplete
+    return SIGNAL_BASE + stopped_by if stopped_by else 0 if shown else DEFAULT.incomplete

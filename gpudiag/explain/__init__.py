@@ -1,1 +1,1 @@
-"""From a log to its cause."""
+"""Find the root cause of a GPU failure in a log."""

@@ -1,4 +1,4 @@
-"""The shapes of numbers.toml, spelled out for each API."""
+"""Expand the pattern templates (`shapes`) of numbers.toml for each API."""
 
 import functools
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ _table = functools.cache(table)
 
 
 @dataclass(frozen=True)
-class Api:
+class ApiNaming:
     vendors: tuple[str, ...]
-    call: str  # matches the name of any of its calls, with regard to case
-    success: str  # the name of its zero
-    texts: tuple[str, ...]  # how the names of its calls start
+    call: str  # a case-sensitive regex for the names of the API's functions
+    success: str  # the name of status 0, such as cudaSuccess
+    texts: tuple[str, ...]  # prefixes of the function names, for the prefilter
     number: str = r"[1-9]\d{0,3}"
 
     def numbering(self) -> Numbering:
@@ -28,5 +28,5 @@ class Api:
 
 
 @functools.cache
-def apis() -> tuple[Api, ...]:
-    return decode(tuple[Api, ...], _table("numbers.toml")["api"])
+def apis() -> tuple[ApiNaming, ...]:
+    return decode(tuple[ApiNaming, ...], _table("numbers.toml")["api"])

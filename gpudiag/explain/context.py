@@ -1,12 +1,16 @@
-"""A line among its neighbours: where its message starts and ends, and whether it is one."""
+"""A log line with its context: rejoin wrapped messages, and recognise quoted source code."""
 
 import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from gpudiag.explain.prefilter import AFTER, BEFORE, LONGEST, Spot
+from gpudiag.explain.source import MAX_LINE
 from gpudiag.explain.unescape import printed
 
+BEFORE, AFTER = 30, 8  # lines of context around a hit
+_WIDTH_LOOKBACK = 8  # lines before a hit that help to guess the wrap width
+_WIDTH_SLACK = 8  # a line within this many columns of the wrap width counts as full
+_MAX_WRAPS = 6  # continuation lines on each side of a hit
 # What CI services and launchers put before every line.
 _PREFIX = re.compile(
     r"(?:\d{4}-\d\d-\d\dT[\d:.]{8,20}Z |\[(?:rank|default)\d+\]:|\[\d\d:\d\d:\d\d\] )*"
@@ -31,36 +35,39 @@ _ARROW, _NUMBERED = re.compile(r"-+>\s*\d+\s"), re.compile(r"\s+\d+\s")
 
 
 def _start(line: str) -> str:
+    """A line's first characters, without digits. Records of one logger start the same."""
     return re.sub(r"\d", "", line[:24])[:10]
 
 
-class Passage:
+class LineContext:
     def __init__(self, lines: list[str], widths: list[int], index: int) -> None:
-        """`lines` have lost their prefixes, which `widths` still count."""
+        """`lines` have CI and rank prefixes removed; `widths` are their lengths with them."""
         self.lines, self.index, self.own = lines, index, lines[index]
-        self._widths, self._near = widths, slice(max(0, index - 8), None)
+        self._widths, self._near = widths, slice(max(0, index - _WIDTH_LOOKBACK), None)
         self._width = max(widths[self._near])
 
     @cached_property
-    def nears(self) -> list[str]:
-        """All its lines; and again with those that fill a terminal joined to the next."""
+    def surroundings(self) -> list[str]:
+        """The whole context as one text, and a second version with terminal wrapping undone."""
+        text = "\n".join(self.lines)
+        if self._width not in _WIDTHS:
+            return [text]
         both = zip(self.lines, self._widths, strict=True)
-        unwrapped = "".join(line + "\n" * (width != self._width) for line, width in both)
-        return ["\n".join(self.lines), *[unwrapped] * (self._width in _WIDTHS)]
+        return [text, "".join(line if n == self._width else f"{line}\n" for line, n in both)]
 
     @cached_property
     def is_wrapped(self) -> bool:
-        """Any log has a longest line. A wrapped one has several unlike ones about as long."""
+        """Whether the log is wrapped: several different lines are about as long as the longest."""
         both = zip(self.lines[self._near], self._widths[self._near], strict=True)
-        full = {_start(line) for line, width in both if width > self._width - 8}
+        full = {_start(line) for line, width in both if width > self._width - _WIDTH_SLACK}
         return len(full) > 1 or self._width in _USUAL_WIDTHS
 
     def _wraps(self, index: int) -> bool:
-        """Whether the next line goes on with this one, whose next word would not have fitted."""
+        """Whether the next line continues line `index`, where its first word did not fit."""
         if not 0 <= index < len(self.lines) - 1:
             return False
         line, following = self.lines[index : index + 2]
-        if self._widths[index] == LONGEST:
+        if self._widths[index] == MAX_LINE:
             return True
         if self._widths[index] + 1 + len(following.partition(" ")[0]) <= self._width:
             return False
@@ -74,9 +81,9 @@ class Passage:
 
     @cached_property
     def extent(self) -> range:
-        """The lines of its message."""
+        """The indexes of the lines over which the hit's message is wrapped."""
         first = last = self.index
-        most = 1 if len(self.own) > _WIDTHS.stop else 6
+        most = 1 if len(self.own) > _WIDTHS.stop else _MAX_WRAPS
         while self.index - first < most and self._wraps(first - 1):
             first -= 1
         while last - self.index < most and self._wraps(last):
@@ -84,31 +91,31 @@ class Passage:
         return range(first, last + 1)
 
     @cached_property
-    def readings(self) -> list[str]:
-        """Its message. A terminal wraps within a word, and other programs between two."""
+    def rejoined(self) -> list[str]:
+        """The message, rejoined with spaces (word wrap) and without (a terminal's wrap)."""
         parts = [self.lines[index] for index in self.extent]
         return list(dict.fromkeys((" ".join(parts), "".join(parts))))
 
     @property
-    def only_quotes(self) -> bool:
-        """In source code and in the name of a test, a message can stand with no failure."""
+    def is_quotation(self) -> bool:
+        """Whether the message is only quoted, in source code or a test's name, and no failure."""
         first = self.extent.start
         before = self.lines[first - 1] if first else ""
         column = before.find('File "')
         in_a_list = before.rstrip().endswith(("[", '",'))  # of JSON, not of a call's arguments
         return bool(
             (column >= 0 and self.lines[first][column : column + 2] == "  ")
-            or _NO_FAILURE.search(self.readings[0])
+            or _NO_FAILURE.search(self.rejoined[0])
             or (_STRING.match(self.own) and not in_a_list)
             or (_NUMBERED.match(self.own) and any(map(_ARROW.match, self.lines)))
         )
 
 
-def passages(spot: Spot) -> Iterator[Passage]:
-    """One for each line that the spot's own line turns out to hold."""
-    before, own, after = map(printed, (spot.before, [spot.own], spot.after))
+def contexts(raw_before: list[bytes], raw: bytes, raw_after: list[bytes]) -> Iterator[LineContext]:
+    """Yield a context for each line in `raw`, which holds several if it is a JSON string."""
+    before, own, after = map(printed, (raw_before, [raw], raw_after))
     whole = [*before, *own, *after]
     lines, widths = [_PREFIX.sub("", line, count=1) for line in whole], list(map(len, whole))
     for index in range(len(before), len(before) + len(own)):
         first, end = max(0, index - BEFORE), index + AFTER + 1
-        yield Passage(lines[first:end], widths[first:end], index - first)
+        yield LineContext(lines[first:end], widths[first:end], index - first)

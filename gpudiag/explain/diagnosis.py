@@ -1,10 +1,10 @@
-"""What `gpudiag explain` says of a failure."""
+"""Turn the failures found in logs into diagnoses: meaning, blame and next step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpudiag.explain import figures
-from gpudiag.explain.events import Event
+from gpudiag.explain.events import FailureEvent
 from gpudiag.explain.root import FAILURES, leads_to, root_of
 from gpudiag.knowledge.advice import Advice, Role, classes
 from gpudiag.model.result import Blame
@@ -15,7 +15,7 @@ _LATE = "The error is reported late, by a call that waits, so a traceback points
 
 class Relation(StrEnum):
     ROOT = "root"
-    CONSEQUENCE = "consequence"  # probably, of the root
+    CONSEQUENCE = "consequence"  # probably caused by the root failure
     SEPARATE = "separate"
     CANDIDATE = "candidate"  # one of the things that a bare number can mean
 
@@ -29,7 +29,7 @@ class Diagnosis:
     message: str
     blame: Blame
     action: str
-    check: str  # the command
+    check: str  # the `gpudiag check` command that tests for this class
     repro: str | None
     file: str | None = None
     line: int | None = None
@@ -53,18 +53,20 @@ def of_advice(advice: Advice, error: str | None) -> Diagnosis:
     )
 
 
-def _of_events(first: Event, events: Sequence[Event], relation: Relation) -> Diagnosis:
-    """All the events of one class are one diagnosis, and any of them may have the figures."""
+def _of_events(
+    first: FailureEvent, events: Sequence[FailureEvent], relation: Relation
+) -> Diagnosis:
+    """Merge the events of `first`'s class into one diagnosis, with the numbers from any of them."""
     name = first.advice.failure_class
-    alike = [first, *(e for e in events if e.advice.failure_class == name and e is not first)]
-    late = any(event.advice.late for event in alike if event.advice.role is first.advice.role)
+    same_class = [first, *(e for e in events if e.advice.failure_class == name and e is not first)]
+    late = any(event.advice.late for event in same_class if event.advice.role is first.advice.role)
     diagnosis = of_advice(replace(first.advice, late=late), first.error)
-    if worked := figures.work_out(name, [event.near for event in alike]):
+    if detail := figures.analyse(name, [event.context for event in same_class]):
         diagnosis = replace(
             diagnosis,
-            message=f"{diagnosis.message} {worked.sentence}",
-            action=worked.action or diagnosis.action,
-            blame=worked.blame or diagnosis.blame,
+            message=f"{diagnosis.message} {detail.sentence}",
+            action=detail.action or diagnosis.action,
+            blame=detail.blame or diagnosis.blame,
         )
     return replace(
         diagnosis,
@@ -77,8 +79,8 @@ def _of_events(first: Event, events: Sequence[Event], relation: Relation) -> Dia
     )
 
 
-def diagnose(events: Sequence[Event]) -> list[Diagnosis]:
-    """The root first, then one for each other class of failure."""
+def diagnose(events: Sequence[FailureEvent]) -> list[Diagnosis]:
+    """Diagnose the root failure first, then each other class of failure once."""
     if not (root := root_of(events)):
         return []
     diagnoses = {root.advice.failure_class: _of_events(root, events, Relation.ROOT)}

@@ -1,84 +1,82 @@
-"""The failures in logs, with repeats folded."""
+"""Collect the failures in logs, and count the repeats of each."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
-from gpudiag.explain.context import passages
+from gpudiag.explain.context import contexts
 from gpudiag.explain.patterns import squeeze
-from gpudiag.explain.prefilter import Repeats, Sieve
+from gpudiag.explain.prefilter import Prefilter, Repeats
 from gpudiag.explain.recognise import quote, recognise
-from gpudiag.explain.source import Source
+from gpudiag.explain.source import LogReader
 from gpudiag.knowledge.advice import Advice
 
 # In a squeezed line: torchrun's, NCCL's and Open MPI's ways to name a rank; and srun's.
 _RANK = re.compile(rb"\[(?:rank|default|1,)(\d{1,6})\]|rank[=_](\d{1,6})")
 _LABEL, _IS_LABELLED = re.compile(rb"^(\d{1,6}):"), re.compile(rb" *\d{1,6}: ")
-_MOST_RANKS = 20_000
+_MAX_RANKED_LINES = 20_000  # later repeats of an event are counted, but not searched for a rank
+_LINE_START, _RANK_WITHIN = 400, 120  # bytes searched for a rank: raw, and once squeezed
 
 
 @dataclass
-class Event:
-    """The first of its kind."""
+class FailureEvent:
+    """The first occurrence of a failure, with the count and the ranks of all its occurrences."""
 
     advice: Advice
     error: str | None
     file: str
     line: int
     quote: str
-    near: str  # the lines around it
-    labelled: bool  # as by `srun --label`
+    context: str  # the lines around it
+    labelled: bool  # the line starts with its rank, as under `srun --label`
     count: int = 0
     ranks: set[int] = field(default_factory=set)
 
     def add(self, lines: Sequence[bytes]) -> None:
-        for line in lines[: max(0, _MOST_RANKS - self.count)]:
-            if rank := (_LABEL if self.labelled else _RANK).search(line, 0, 120):
+        for line in lines[: max(0, _MAX_RANKED_LINES - self.count)]:
+            if rank := (_LABEL if self.labelled else _RANK).search(line, 0, _RANK_WITHIN):
                 self.ranks.add(int(rank[rank.lastindex or 0]))
         self.count += len(lines)
 
 
 class Events:
     def __init__(self) -> None:
-        self._events: dict[Advice, Event] = {}
+        self._events: dict[Advice, FailureEvent] = {}
         self.line_count = 0
         self.notes: list[str] = []
 
-    def __iter__(self) -> Iterator[Event]:
-        """In the order of the logs."""
+    def __iter__(self) -> Iterator[FailureEvent]:
+        """Iterate over the events in the order in which the logs have them."""
         return iter(self._events.values())
 
     def read(self, name: str, file: IO[bytes]) -> None:
-        source, sieve = Source(file), Sieve()
-        latest: dict[int, Event] = {}  # of each message
-        for found in sieve.sift(source.blocks()):
+        reader, prefilter = LogReader(file), Prefilter()
+        latest: dict[int, FailureEvent] = {}  # by message id
+        for found in prefilter.scan(reader.blocks()):
             if isinstance(found, Repeats):
-                if event := latest.get(found.message):
+                if event := latest.get(found.message_id):
                     event.add(found.lines)
                 continue
-            for passage in passages(found):
-                if match := recognise(passage):
-                    if match.advice not in self._events:
-                        first = Event(
-                            match.advice,
-                            match.error,
-                            name,
-                            found.line,
-                            quote(passage, match),
-                            passage.nears[0],
-                            bool(_IS_LABELLED.match(found.own)),
-                        )
-                        self._events[match.advice] = first
-                    latest[found.message] = self._events[match.advice]
-                    latest[found.message].add([squeeze(found.own[:400])])
-        self.line_count += sieve.line_count
-        if sieve.muted:
+            for context in contexts(found.before, found.own, found.after):
+                if not (match := recognise(context)):
+                    continue
+                if match.advice not in self._events:
+                    quoted, around = quote(context, match), context.surroundings[0]
+                    labelled = bool(_IS_LABELLED.match(found.own))
+                    self._events[match.advice] = FailureEvent(
+                        match.advice, match.error, name, found.line, quoted, around, labelled
+                    )
+                latest[found.message_id] = self._events[match.advice]
+                latest[found.message_id].add([squeeze(found.own[:_LINE_START])])
+        self.line_count += prefilter.line_count
+        if prefilter.muted:
             self.notes.append(
-                f"{name} repeats some words so often that they were passed over from some point "
-                "on, so counts may be low."
+                f"{name} repeats some messages so often that the search for them was stopped "
+                "partway, so counts may be low."
             )
-        if source.cut_short:
+        if reader.cut_short:
+            last = prefilter.line_count
             self.notes.append(
-                f"{name} is damaged or cut short, and was read as far as line {sieve.line_count:,}."
+                f"{name} is damaged or cut short, and was read as far as line {last:,}."
             )

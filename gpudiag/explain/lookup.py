@@ -1,4 +1,4 @@
-"""An error's name or number, as it is typed on the command line."""
+"""Look up an error by the name or number that is typed on the command line."""
 
 import re
 from dataclasses import replace
@@ -26,11 +26,8 @@ def _named(text: str) -> list[Error]:
 def _numbered(text: str) -> list[Error] | None:
     if not (match := _NUMBER.fullmatch(text)):
         return None
-    words = [
-        word
-        for word in re.split(r"[ _]+", (match[1] or "").lower())
-        if word and word not in _FILLERS
-    ]
+    typed = re.split(r"[ _]+", (match[1] or "").lower())
+    words = [word for word in typed if word and word not in _FILLERS]
     vendors = [
         vendor
         for numbering in signatures.numberings()
@@ -40,28 +37,26 @@ def _numbered(text: str) -> list[Error] | None:
     if not vendors:
         return None
     number = int(match[2], 16 if "x" in match[2].lower() else 10)
-    if words:  # OpenCL's are all negative, and no one else's are
+    if words:  # OpenCL's error codes are all negative, and no other API's are
         number = -abs(number) if vendors == ["opencl"] else abs(number)
     current = error_codes.by_number(vendors, number)
     return current if current and words else current + error_codes.by_old_number(vendors, number)
 
 
 def look_up(text: str) -> list[Diagnosis] | None:
-    """None if it is neither a name nor a number. Twins in different APIs are one diagnosis."""
+    """None if `text` is no error name or number. The same error in two APIs is one diagnosis."""
     text = text.strip(" \t\n`'\"")
     if SUCCESS.fullmatch(text):
         return []
     errors = _named(text) or _numbered(text)
     if errors is None:
         return None
-    twins: dict[str, list[Error]] = {}
+    equivalents: dict[str, list[Error]] = {}
     for error in errors:
-        twins.setdefault(error.same_as or error.name, []).append(error)
-    relation = Relation.CANDIDATE if len(twins) > 1 else Relation.ROOT
-    return [
-        replace(
-            of_advice(same[0].advice, ", ".join(dict.fromkeys(e.name for e in same))),
-            relation=relation,
-        )
-        for same in twins.values()
-    ]
+        equivalents.setdefault(error.same_as or error.name, []).append(error)
+    relation = Relation.CANDIDATE if len(equivalents) > 1 else Relation.ROOT
+    diagnoses = []
+    for same in equivalents.values():
+        names = ", ".join(dict.fromkeys(error.name for error in same))
+        diagnoses.append(replace(of_advice(same[0].advice, names), relation=relation))
+    return diagnoses

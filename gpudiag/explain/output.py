@@ -1,4 +1,4 @@
-"""An explanation, as text and as JSON."""
+"""Render an explanation as text or JSON."""
 
 import json
 from collections.abc import Sequence
@@ -14,21 +14,21 @@ from gpudiag.report import summary
 from gpudiag.report.formats import Look
 from gpudiag.report.page import Page
 
-_WHOSE = {
+_BLAME = {
     Blame.CODE: "usually the program's code",
     Blame.SETUP: "usually the setup",
     Blame.HARDWARE: "usually the hardware",
     Blame.DRIVER: "usually the driver",
     Blame.UNKNOWN: "the code, the setup or the GPU; the checks narrow it down",
 }
-_BEARINGS = {
+_CONFIRMATIONS = {
     Bearing.CONFIRMED: "This machine confirms it.",
     Bearing.RULED_OUT: "This machine is ruled out.",
     Bearing.OTHER_FAULT: "This machine has another fault.",
     Bearing.INCONCLUSIVE: "This machine can neither confirm it nor rule it out.",
 }
-_OTHERS = 4  # unless it is verbose
-_RANKS = 8
+_MAX_OTHERS = 4  # failures shown after the root, without -v
+_MAX_RANKS = 8  # more ranks than this are counted, not listed
 
 
 @dataclass(frozen=True)
@@ -55,16 +55,17 @@ def as_json(explanation: Explanation) -> str:
 
 
 def _place(diagnosis: Diagnosis, *, with_file: bool) -> str:
-    return f"{diagnosis.file}, " * with_file + f"line {diagnosis.line}"
+    return f"{diagnosis.file}, line {diagnosis.line}" if with_file else f"line {diagnosis.line}"
 
 
 def _repeats(diagnosis: Diagnosis) -> str:
     ranks = diagnosis.ranks
-    if len(ranks) > _RANKS:
-        on = f", on {len(ranks):,} ranks"
-    else:
-        on = f", on rank{'s' * bool(ranks[1:])} {', '.join(map(str, ranks))}" * bool(ranks)
-    return f", {counted(diagnosis.count, 'time')}" * (diagnosis.count > 1) + on
+    text = f", {counted(diagnosis.count, 'time')}" if diagnosis.count > 1 else ""
+    if len(ranks) > _MAX_RANKS:
+        text += f", on {len(ranks):,} ranks"
+    elif ranks:
+        text += f", on {'ranks' if len(ranks) > 1 else 'rank'} {', '.join(map(str, ranks))}"
+    return text
 
 
 def _in_full(page: Page, diagnosis: Diagnosis, *, with_file: bool) -> None:
@@ -75,7 +76,7 @@ def _in_full(page: Page, diagnosis: Diagnosis, *, with_file: bool) -> None:
         "Log": diagnosis.quote,
         "Error": None if (diagnosis.error or "") in (diagnosis.quote or "") else diagnosis.error,
         "Means": diagnosis.message,
-        "Whose": _WHOSE[diagnosis.blame],
+        "Whose": _BLAME[diagnosis.blame],
         "Next": diagnosis.action,
         "Check": diagnosis.check,
         "Example": diagnosis.repro,
@@ -89,8 +90,7 @@ def as_text(explanation: Explanation, look: Look) -> str:
     page, diagnoses, with_file = Page(look), explanation.diagnoses, explanation.several_files
     if diagnoses and diagnoses[0].relation is Relation.CANDIDATE and not look.verbose:
         page.add(
-            "That depends on whose number it is. Name the API, as in `cuda 2`, `cublas 7` or "
-            "`xid 13`."
+            "Several APIs use that number. Name the API, as in `cuda 2`, `cublas 7` or `xid 13`."
         )
         for each in diagnoses:
             page.gap()
@@ -102,24 +102,20 @@ def as_text(explanation: Explanation, look: Look) -> str:
         _in_full(page, each, with_file=with_file)
     others = diagnoses[len(in_full) :]
     page.gap()
-    for each in others[:_OTHERS]:
+    for each in others[:_MAX_OTHERS]:
         how = "Probably a consequence" if each.relation is Relation.CONSEQUENCE else "Also"
-        page.add(
-            f"{how}, at {_place(each, with_file=with_file)}{_repeats(each)} ({each.failure_class}):"
-        )
+        place = _place(each, with_file=with_file)
+        page.add(f"{how}, at {place}{_repeats(each)} ({each.failure_class}):")
         page.add(each.quote or "", lead="  ")
-    if others[_OTHERS:]:
-        page.add(f"-v shows {len(others) - _OTHERS} more.")
+    if others[_MAX_OTHERS:]:
+        page.add(f"-v shows {len(others) - _MAX_OTHERS} more.")
     for note in explanation.notes:
         page.gap()
         page.add(note)
     if explanation.checked:
         confirmation, report = explanation.checked
         page.gap()
-        page.add(f"{_BEARINGS[confirmation.verdict]} {confirmation.message}")
-        page.add(
-            summary.conclusion(report),
-            lead=f"{report.verdict.upper()}: ",
-            mark=report.verdict.upper(),
-        )
+        page.add(f"{_CONFIRMATIONS[confirmation.verdict]} {confirmation.message}")
+        verdict = report.verdict.upper()
+        page.add(summary.conclusion(report), lead=f"{verdict}: ", mark=verdict)
     return str(page)

@@ -1,18 +1,18 @@
-"""Every text that can mean a failure, in one matcher.
+"""Every literal text that can mean a failure, compiled into one Hyperscan matcher.
 
-Texts and logs are squeezed alike: lower case, with no white space, quotes or quoting marks. So a
+Texts and logs are both "squeezed": lower-cased, without white space, quotes or quoting marks. So a
 message is still found when it is wrapped, quoted in Markdown, framed, or escaped for JSON.
 """
 
 import functools
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 import hyperscan
 
 from gpudiag.explain.calls import apis
-from gpudiag.explain.structure import Rule, rules
+from gpudiag.explain.structure import StructuralRule, rules
 from gpudiag.knowledge import error_codes, signatures
 from gpudiag.knowledge.advice import Role
 from gpudiag.knowledge.error_codes import Error
@@ -22,7 +22,9 @@ _LOWER = bytes.maketrans(b"\r", b"\n").lower()
 _DROPPED = bytes(range(128, 256)) + bytes(range(33)).translate(None, b"\r\n") + b"\"'`\\>|"
 _DROPPED_WITH_BREAKS = _DROPPED + b"\r\n"
 _PREFIX = re.compile(r"^(?:[A-Z]+_(?:ERROR|STATUS)_|CL_|CUFFT_|(?:cuda|hip)Error|nccl)")
-_SHORTEST_GIST = 9
+_MIN_UNPREFIXED = 9  # characters; a shorter name is too common without its prefix
+_DISTINCTIVE_FIRST = ("ILLEGAL", "LAUNCH", "ECC", "CONTEXT")  # words after CUDA_ERROR_
+_DISTINCTIVE_LAST = ("CONTEXT", "GPU", "PTX")
 
 
 def squeeze(text: bytes) -> bytes:
@@ -30,20 +32,20 @@ def squeeze(text: bytes) -> bytes:
 
 
 def squeeze_lines(text: bytes) -> bytes:
-    """Line breaks stay, and soft breaks become line breaks."""
+    """Squeeze, but keep line breaks. A soft break becomes a line break."""
     return text.translate(_LOWER, _DROPPED)
 
 
-Hit = tuple[int, int, int]  # a text's number, its start and its end
+Hit = tuple[int, int, int]  # a text's id, and where the hit starts and ends
 
 
-class Finder:
+class LiteralMatcher:
     def __init__(self, texts: Mapping[int, bytes]) -> None:
         self._texts, self._database = texts, hyperscan.Database()
         self._database.compile(expressions=list(texts.values()), ids=list(texts), literal=True)
 
     def find(self, squeezed: bytes) -> list[Hit]:
-        """Overlapping ones too."""
+        """Return every hit, including overlapping ones."""
         hits: list[Hit] = []
 
         def found(text: int, _start: int, end: int, _flags: int, _context: object) -> None:
@@ -54,47 +56,44 @@ class Finder:
 
 
 @dataclass(frozen=True)
-class Name:
+class ErrorName:
     error: Error
     spelling: str
 
 
 @dataclass(frozen=True)
-class Message:
+class ErrorMessage:
     error: Error
-    short: bool = False  # it counts only beside a word of the API
+    short: bool = False  # generic, like "invalid value": counts only where the API is named too
 
 
-Cue = Signature | Name | Message | Numbering | Rule
+LogPattern = Signature | ErrorName | ErrorMessage | Numbering | StructuralRule
 
 
-def _gist(error: Error) -> set[str]:
-    """Its name without the prefix, as bindings spell it: INVALID_VALUE, or "invalid value"."""
-    gist = _PREFIX.sub("", error.name)
-    one_word = gist == error.name or not re.search("_|[a-z][A-Z]", gist)
-    return set() if one_word or len(gist) < _SHORTEST_GIST else {gist, gist.replace("_", "")}
+def _unprefixed(error: Error) -> set[str]:
+    """An error's name without its prefix, as bindings spell it: INVALID_VALUE, InvalidValue."""
+    bare = _PREFIX.sub("", error.name)
+    one_word = bare == error.name or not re.search("_|[a-z][A-Z]", bare)
+    return set() if one_word or len(bare) < _MIN_UNPREFIXED else {bare, bare.replace("_", "")}
 
 
-def _respelled(error: Error) -> list[str]:
-    """As .NET's and Julia's bindings name the driver's errors."""
+def _binding_names(error: Error) -> list[str]:
+    """The names that the .NET and Julia bindings give a driver error, if they are distinctive."""
     if error.vendor != "cuda_driver" or error.advice.role is not Role.SPECIFIC:
         return []
     words = error.name.split("_")[1:]
-    distinct = words[1] in ("ILLEGAL", "LAUNCH", "ECC", "CONTEXT") or words[-1] in (
-        "CONTEXT",
-        "GPU",
-        "PTX",
-    )
-    return ["_".join(words), "".join(map(str.title, words))] * distinct
+    if words[1] in _DISTINCTIVE_FIRST or words[-1] in _DISTINCTIVE_LAST:
+        return ["_".join(words), "".join(map(str.title, words))]
+    return []
 
 
-class Cues:
+class PatternSet:
     def __init__(self) -> None:
-        by_text: dict[bytes, list[Cue]] = {}
+        by_text: dict[bytes, list[LogPattern]] = {}
 
-        def add(cue: Cue, *texts: str) -> None:
+        def add(pattern: LogPattern, *texts: str) -> None:
             for text in texts:
-                by_text.setdefault(squeeze(text.encode()), []).append(cue)
+                by_text.setdefault(squeeze(text.encode()), []).append(pattern)
 
         for signature in signatures.signatures():
             add(signature, *signature.texts)
@@ -104,27 +103,24 @@ class Cues:
             add(rule, *rule.texts)
         for error in error_codes.errors().values():
             if " " not in error.name:  # the others are named after their number
-                add(Name(error, error.name), error.name)
-            for name in _respelled(error):
-                add(Name(error, name), name)
-            add(Message(error, short=True), *_gist(error))
-            add(Message(error), *error.texts)
-            add(Message(error, short=True), *error.short_texts)
-        self.of_text = list(by_text.values())
+                add(ErrorName(error, error.name), error.name)
+            for name in _binding_names(error):
+                add(ErrorName(error, name), name)
+            add(ErrorMessage(error, short=True), *_unprefixed(error))
+            add(ErrorMessage(error), *error.texts)
+            add(ErrorMessage(error, short=True), *error.short_texts)
+        self.of_text = list(by_text.values())  # by text id
         self._texts = dict(enumerate(by_text))
-        numberings = [
-            (n, cue)
-            for n, of in enumerate(self.of_text)
-            for cue in of
-            if isinstance(cue, Numbering)
-        ]
-        self.numbered = {number for number, _ in numberings}
-        self.ruled = {n for n, of in enumerate(self.of_text) if Rule in map(type, of)}
-        self.of_xids = {number for number, cue in numberings if "xid" in cue.vendors}
-        self.finder = self.finder_without(())
+        self.numbered_ids = self._ids(lambda each: isinstance(each, Numbering))
+        self.structural_ids = self._ids(lambda each: isinstance(each, StructuralRule))
+        self.xid_ids = self._ids(lambda each: isinstance(each, Numbering) and "xid" in each.vendors)
+        self.matcher = self.matcher_without(())
 
-    def finder_without(self, numbers: Container[int]) -> Finder:
-        return Finder({n: text for n, text in self._texts.items() if n not in numbers})
+    def _ids(self, wanted: Callable[[LogPattern], bool]) -> set[int]:
+        return {n for n, patterns in enumerate(self.of_text) if any(map(wanted, patterns))}
+
+    def matcher_without(self, ids: Container[int]) -> LiteralMatcher:
+        return LiteralMatcher({n: text for n, text in self._texts.items() if n not in ids})
 
 
-cues = functools.cache(Cues)
+pattern_set = functools.cache(PatternSet)

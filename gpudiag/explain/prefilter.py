@@ -1,4 +1,4 @@
-"""The fast pass over a log, which finds the few lines that are worth a close look."""
+"""The fast pass over a log, which finds the few lines that recognise.py must examine."""
 
 import itertools
 import operator
@@ -8,40 +8,41 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpudiag.explain.patterns import Finder, Hit, cues, squeeze, squeeze_lines
-from gpudiag.explain.source import SOFT_BREAK
+from gpudiag.explain.context import AFTER, BEFORE
+from gpudiag.explain.patterns import Hit, LiteralMatcher, pattern_set, squeeze, squeeze_lines
+from gpudiag.explain.source import MAX_LINE, SOFT_BREAK
 
-BEFORE, AFTER = 30, 8  # lines around a hit
-LONGEST = 2000  # a longer line is taken in pieces
-LOOKS_AT_A_MESSAGE = 8  # lines that differ only in numbers are one message; more are only counted
+_MAX_EXAMINED = 8  # lines per message, the rest are only counted; a message ignores its numbers
 # A text that floods a log is no longer searched for once it has cost this much. A hit costs 1, and
-# a close look 1 for every 100 bytes. So the time follows from the size of a log.
-CREDIT = 20_000
-_MARGIN = 8192  # bytes of lines before or after a hit
-_MOST_MESSAGES = 50_000
+# examining a line 1 for every 100 bytes of context. So the time is bounded by the size of the log.
+BUDGET, _BYTES_PER_COST = 20_000, 100
+_XID_HITS_PER_COST = 10  # the Xid that matters often follows thousands of others
+_MARGIN = 8192  # bytes of context before or after a hit
+_OVERLAP = 400  # bytes of the next block that are searched too, for a text that spans both
+_MAX_MESSAGES = 50_000
 _BLANK = re.compile(rb"\n+")
-_NUMBERS = b"0123456789abcdef"
-_NUMBER_AT_MOST = 22  # characters after its text, as in "Xid (" and "PCI:0000:41:00): 119"
+_HEX_DIGITS = b"0123456789abcdef"
+_MAX_CODE_LENGTH = 22  # characters after its text, as in "Xid (" and "PCI:0000:41:00): 119"
 
 
 @dataclass(frozen=True)
-class Spot:
+class HitLine:
     line: int  # counted from 1
     before: list[bytes]
     own: bytes
     after: list[bytes]
-    message: int
+    message_id: int
 
 
 @dataclass(frozen=True)
 class Repeats:
-    message: int
+    message_id: int
     lines: list[bytes]  # squeezed
 
 
-def _in_pieces(text: bytes) -> bytes:
+def _break_long_lines(text: bytes) -> bytes:
     def pieces(line: bytes) -> bytes:
-        return SOFT_BREAK.join(line[at : at + LONGEST] for at in range(0, len(line), LONGEST))
+        return SOFT_BREAK.join(line[at : at + MAX_LINE] for at in range(0, len(line), MAX_LINE))
 
     return b"\n".join(map(pieces, text.split(b"\n")))
 
@@ -51,7 +52,7 @@ def _lines(text: bytes) -> list[bytes]:
 
 
 class _Block:
-    """Most blocks are only squeezed and searched, so all else is worked out when it is needed."""
+    """A block of the log. Most have no hit, so lines and offsets are computed lazily."""
 
     def __init__(self, before: bytes, text: bytes, after: bytes) -> None:
         self._before, self._text, self._after = before, text, after
@@ -60,12 +61,12 @@ class _Block:
         breaks = len(self._squeezed) - len(self._joined)
         self.line_count = text.count(b"\n") if SOFT_BREAK in text else breaks
 
-    def search(self, finder: Finder) -> list[Hit]:
-        hits = finder.find(self._joined + squeeze(self._after[:400]))
+    def search(self, matcher: LiteralMatcher) -> list[Hit]:
+        hits = matcher.find(self._joined + squeeze(self._after[:_OVERLAP]))
         return [hit for hit in hits if hit[1] < len(self._joined)]
 
-    def _placed(self, hits: list[Hit]) -> Iterator[tuple[int, int, bytes, int]]:
-        """Each hit's text, its line's index, that line squeezed, and where in it the hit ends."""
+    def _locate(self, hits: list[Hit]) -> Iterator[tuple[int, int, bytes, int]]:
+        """Yield each hit's text id, line index, squeezed line, and end within that line."""
         # `index` line breaks lie up to `at`; the hits' positions count none.
         text, at, index = self._squeezed, -1, 0
         for number, start, end in sorted(hits, key=operator.itemgetter(1)):
@@ -77,21 +78,22 @@ class _Block:
             yield number, index, text[first : text.find(b"\n", at)], at - first + end - start
 
     def by_message(self, hits: list[Hit]) -> dict[tuple[int, bytes], dict[int, bytes]]:
-        """The lines in which hits start. Where a number is the message, it is part of the key."""
+        """Group the lines with hits by text id and message. Only error codes count as numbers."""
         lines: dict[int, tuple[int, bytes]] = {}
-        numbers, numbered, ruled = dict[int, bytes](), cues().numbered, cues().ruled
-        for text, index, line, end in self._placed(hits):
-            if len(line) > LONGEST:
-                self._text = _in_pieces(self._text)
+        numbers: dict[int, bytes] = {}
+        numbered, structural = pattern_set().numbered_ids, pattern_set().structural_ids
+        for text, index, line, end in self._locate(hits):
+            if len(line) > MAX_LINE:
+                self._text = _break_long_lines(self._text)
                 self._squeezed = squeeze_lines(self._text)
                 return self.by_message(hits)
-            if index not in lines or text not in ruled:  # a rule's texts are common in sound logs
+            if index not in lines or text not in structural:  # those are common in healthy logs
                 lines[index] = text, line
             if text in numbered:
-                numbers[index] = line[end : end + _NUMBER_AT_MOST]
+                numbers[index] = line[end : end + _MAX_CODE_LENGTH]
         groups: dict[tuple[int, bytes], dict[int, bytes]] = {}
         for index, (text, line) in lines.items():
-            message = line.translate(None, _NUMBERS) + numbers.get(index, b"")
+            message = line.translate(None, _HEX_DIGITS) + numbers.get(index, b"")
             groups.setdefault((text, message), {})[index] = line
         return groups
 
@@ -103,60 +105,62 @@ class _Block:
     def _starts(self) -> list[int]:
         return list(itertools.accumulate((len(line) + 1 for line in self._own_lines), initial=0))
 
-    def spot(self, index: int, lines_before: int, message: int) -> Spot:
+    def hit_line(self, index: int, lines_before: int, message: int) -> HitLine:
         start, end = self._starts[index : index + 2]
         before = (self._before + self._text[max(0, start - _MARGIN) : start])[-_MARGIN:]
         after = (self._text[end : end + _MARGIN] + self._after)[:_MARGIN]
-        return Spot(
+        return HitLine(
             lines_before + self._text.count(b"\n", 0, start) + 1,
-            _lines(_in_pieces(before))[-BEFORE - 1 : -1],
+            _lines(_break_long_lines(before))[-BEFORE - 1 : -1],
             self._own_lines[index],
-            _lines(_in_pieces(after))[:AFTER],
+            _lines(_break_long_lines(after))[:AFTER],
             message,
         )
 
 
-class Sieve:
+class Prefilter:
     def __init__(self) -> None:
         self.line_count = 0
-        self.muted: set[int] = set()  # the texts that are no longer searched for
-        self._finder = cues().finder
-        self._looks: Counter[int] = Counter()  # by message
-        self._spent: Counter[int] = Counter()  # by text
+        self.muted: set[int] = set()  # ids of the texts that are no longer searched for
+        self._matcher = pattern_set().matcher
+        self._examined: Counter[int] = Counter()  # lines examined, by message id
+        self._spent: Counter[int] = Counter()  # cost so far, by text id
 
-    def sift(self, blocks: Iterable[bytes]) -> Iterator[Spot | Repeats]:
+    def scan(self, blocks: Iterable[bytes]) -> Iterator[HitLine | Repeats]:
         before = b""
         for text, following in itertools.pairwise(itertools.chain(blocks, [b""])):
             block = _Block(before, text, following[:_MARGIN])
-            if hits := block.search(self._finder):
-                yield from self._sift_block(block, hits)
+            if hits := block.search(self._matcher):
+                yield from self._scan_block(block, hits)
                 self._mute_floods(hits)
             self.line_count += block.line_count
             before = text[-_MARGIN:]
 
-    def _sift_block(self, block: _Block, hits: list[Hit]) -> Iterator[Spot | Repeats]:
-        if len(self._looks) > _MOST_MESSAGES:
-            self._looks.clear()
-        looks, repeats = [], []
+    def _scan_block(self, block: _Block, hits: list[Hit]) -> Iterator[HitLine | Repeats]:
+        if len(self._examined) > _MAX_MESSAGES:
+            self._examined.clear()
+        to_examine, repeats = [], []
         for key, members in block.by_message(hits).items():
             message = hash(key)
-            fresh = list(members)[: LOOKS_AT_A_MESSAGE - self._looks[message]]
-            self._looks[message] += len(fresh)
-            looks += [(index, key[0], message) for index in fresh]
+            fresh = list(members)[: _MAX_EXAMINED - self._examined[message]]
+            self._examined[message] += len(fresh)
+            to_examine += [(index, key[0], message) for index in fresh]
             if rest := list(members.values())[len(fresh) :]:
                 repeats.append(Repeats(message, rest))
-        for index, text, message in sorted(looks):
-            if self._spent[text] > CREDIT:
+        for index, text, message in sorted(to_examine):
+            if self._spent[text] > BUDGET:
                 continue
-            spot = block.spot(index, self.line_count, message)
-            self._spent[text] += sum(map(len, (*spot.before, spot.own, *spot.after))) // 100
-            yield spot
+            hit = block.hit_line(index, self.line_count, message)
+            size = sum(map(len, (*hit.before, hit.own, *hit.after)))
+            self._spent[text] += size // _BYTES_PER_COST
+            yield hit
         yield from repeats
 
     def _mute_floods(self, hits: list[Hit]) -> None:
-        """Xids get ten times the credit: the one that matters often follows thousands of others."""
+        """Charge each text for its hits, and stop searching for those over the budget."""
         for text, count in Counter(map(operator.itemgetter(0), hits)).items():
-            self._spent[text] += count // 10 if text in cues().of_xids else count
-        floods = {text for text, spent in self._spent.items() if spent > CREDIT}
+            is_xid = text in pattern_set().xid_ids
+            self._spent[text] += count // _XID_HITS_PER_COST if is_xid else count
+        floods = {text for text, spent in self._spent.items() if spent > BUDGET}
         if floods != self.muted:
-            self.muted, self._finder = floods, cues().finder_without(floods)
+            self.muted, self._matcher = floods, pattern_set().matcher_without(floods)

@@ -1,48 +1,44 @@
-"""Which failure came first in cause, which need not be first in the log."""
+"""Find the root failure, which need not be the first one in the log."""
 
 from collections.abc import Sequence
 
-from gpudiag.explain.events import Event
+from gpudiag.explain.events import FailureEvent
 from gpudiag.knowledge.advice import Role, classes
 
 FAILURES = (Role.SPECIFIC, Role.VAGUE)
 
 
-def leads_to(cause: Event, effect: Event) -> bool:
+def leads_to(cause: FailureEvent, effect: FailureEvent) -> bool:
     return effect.advice.failure_class in classes()[cause.advice.failure_class].leads_to
 
 
-def _explains(cause: Event, effect: Event, *, earlier: bool) -> bool:
-    """Logs of ranks and of the kernel are merged in any order, so a cause may come later."""
+def _explains(cause: FailureEvent, effect: FailureEvent, *, earlier: bool) -> bool:
+    """Whether `cause` explains `effect`. Logs are merged in any order, so it may come later."""
     role, vague = cause.advice.role, effect.advice.role is Role.VAGUE
+    cause_class, effect_class = cause.advice.failure_class, effect.advice.failure_class
     if role is Role.SPECIFIC:
         # A watchdog's reset kills the work under way, which then faults.
-        reset = (
-            effect.advice.failure_class == "timeout"
-            and cause.advice.failure_class == "illegal-access"
-        )
+        reset = effect_class == "timeout" and cause_class == "illegal-access"
         return leads_to(cause, effect) and not reset
     if role is Role.WARNING:
-        alike = cause.advice.failure_class == effect.advice.failure_class
-        return (earlier or vague) and (leads_to(cause, effect) or (alike and vague))
+        same_class = cause_class == effect_class
+        return (earlier or vague) and (leads_to(cause, effect) or (same_class and vague))
     if role is Role.HINT:
         return earlier and vague and leads_to(cause, effect)
-    return (
-        vague and effect.advice.failure_class == "other" and cause.advice.failure_class != "other"
-    )
+    return vague and effect_class == "other" and cause_class != "other"
 
 
-def root_of(events: Sequence[Event]) -> Event | None:
-    """A hint alone is no failure."""
+def root_of(events: Sequence[FailureEvent]) -> FailureEvent | None:
+    """Follow the causes back from the first failure. None if there are only hints."""
     by_role = (e for role in (*FAILURES, Role.WARNING) for e in events if e.advice.role is role)
     root = next(by_role, None)
-    passed: list[Event] = []
+    seen: list[FailureEvent] = []
     while root:
-        passed.append(root)
+        seen.append(root)
         causes = (
             event
             for number, event in enumerate(events)
-            if event not in passed and _explains(event, root, earlier=number < events.index(root))
+            if event not in seen and _explains(event, root, earlier=number < events.index(root))
         )
         if not (cause := next(causes, None)):
             break

@@ -1,4 +1,4 @@
-"""A log as it comes, turned into blocks of UTF-8 that end where a line does."""
+"""Read a log, in any compression and encoding, as blocks of whole UTF-8 lines."""
 
 import bz2
 import codecs
@@ -13,6 +13,7 @@ from typing import IO, Any
 from gpudiag.report import colours
 
 BLOCK = 1 << 18
+MAX_LINE = 2000  # the prefilter splits a longer line at soft breaks
 SOFT_BREAK = b"\r"  # ends a line without counting as one, as a progress bar's return does
 _COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -25,18 +26,19 @@ _REFUSED = {
     b"\x89PNG": "a picture",
     b"\xff\xd8\xff": "a picture",
 }
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _ESCAPES = re.compile(colours.ESCAPES.encode())
-_MOST_COLOURS = 6
+_MAX_COLOURS, _COLOUR_SAMPLE = 6, 2000  # escapes in a block's first bytes get a fast path
+_ENCODING_SAMPLE, _UTF16_ZEROS = 400, 0.7  # in UTF-16, this share of every other byte is zero
 
 
 class Unreadable(Exception):
-    """The message can follow the file's name."""
+    """The input is no log. The message reads as a sentence after the file's name."""
 
 
 class _Rewound(io.RawIOBase):
@@ -49,7 +51,7 @@ class _Rewound(io.RawIOBase):
         return self._head.read(size) or self._rest.read(size)
 
 
-class Source:
+class LogReader:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.cut_short = False  # its compressed data is damaged, or ends too soon
@@ -75,7 +77,7 @@ class Source:
             self.cut_short = True
 
     def blocks(self) -> Iterator[bytes]:
-        """Without colours. A line longer than a block is broken softly."""
+        """Yield blocks without colour codes. A line longer than a block gets a soft break."""
         pending = b""
         for data in _as_utf8(self._unpacked()):
             pending += data
@@ -89,11 +91,15 @@ class Source:
 
 
 def _encoding(head: bytes) -> str | None:
-    """None for anything that spells ASCII as ASCII."""
-    if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
-        return marked
-    even, odd = (head[start:400:2].count(0) / max(1, len(head[start:400:2])) for start in (0, 1))
-    return "utf-16-le" if odd > 0.7 > even else "utf-16-be" if even > 0.7 > odd else None
+    """Detect UTF-16 and UTF-32. None for any ASCII-compatible encoding."""
+    for mark, name in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return name
+    halves = head[0:_ENCODING_SAMPLE:2], head[1:_ENCODING_SAMPLE:2]
+    even, odd = (half.count(0) / max(1, len(half)) for half in halves)
+    if odd > _UTF16_ZEROS > even:
+        return "utf-16-le"
+    return "utf-16-be" if even > _UTF16_ZEROS > odd else None
 
 
 def _as_utf8(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -107,11 +113,11 @@ def _as_utf8(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _plain(block: bytes) -> bytes:
-    """Each test is far quicker than the change that it saves."""
+    """Remove NULs, escapes and CRLFs. Testing for each first is far quicker than replacing."""
     if b"\0" in block:  # UTF-16 that a shell appended to a log in UTF-8
         block = block.replace(b"\0", b"")
     if b"\x1b" in block:
-        for usual in list(dict.fromkeys(_ESCAPES.findall(block, 0, 2000)))[:_MOST_COLOURS]:
+        for usual in list(dict.fromkeys(_ESCAPES.findall(block, 0, _COLOUR_SAMPLE)))[:_MAX_COLOURS]:
             block = block.replace(usual, b"")  # several times quicker than the expression
         block = _ESCAPES.sub(b"", block) if b"\x1b" in block else block
     if b"\r" in block:

@@ -1,35 +1,25 @@
-"""Failures that are told by their structure, where no wording of the message is known.
+"""Recognise failures with unknown messages by structure, such as a traceback into a driver.
 
-Each is vague, so any specific error in the log comes before it.
+These failures have the role VAGUE, so any specific error in the log takes precedence.
 """
-
-from __future__ import annotations
 
 import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from gpudiag.explain.calls import apis
+from gpudiag.explain.context import LineContext
 from gpudiag.knowledge.advice import Advice, Role, advice_of
 
-if TYPE_CHECKING:
-    from gpudiag.explain.context import Passage
-
 _MEANINGS = {
-    "call": ("other", "A GPU call failed, for a reason that gpudiag does not know."),
-    "check": ("other", "The program checked the result of a GPU call, and it had failed."),
-    "runtime": (
-        "other",
-        "A library's GPU runtime gave up, with a message that gpudiag does not know.",
-    ),
-    "compiler": ("build-failure", "A library failed while it compiled code for the GPU."),
-    "import": (
-        "library-conflict",
-        "A GPU package did not load. It is incomplete, or does not fit the versions beside it.",
-    ),
+    "call": "A GPU call failed, for a reason that gpudiag does not know.",
+    "check": "The program checked the result of a GPU call, and it had failed.",
+    "runtime": "A library's GPU runtime gave up, with a message that gpudiag does not know.",
+    "compiler": "A library failed while it compiled code for the GPU.",
+    "import": "A GPU package did not load. It is incomplete, or conflicts with another package.",
 }
+_CLASSES = {"compiler": "build-failure", "import": "library-conflict"}  # the rest are "other"
 _SURVIVED = (
     r"(?<!NCCL )\bwarn|warning|\b(?:info|debug|if|may|might|skip\w*|ignor\w*|retry\w*|continuing"
     r"|optional|disabl\w+|as expected|expected (?:error|failure)|non.?fatal|xfail|fix(?:e[sd])?)\b"
@@ -51,15 +41,15 @@ _PACKAGE = (
     r"(?:cupy|cupy_backends|pycuda|pyopencl|triton|numba[/.]cuda|cudf|cuml|rmm|tensorrt|flash_attn"
     r"|flashinfer|bitsandbytes|transformer_engine|cuda)\b"
 )
-_OF_THE_SYSTEM = ("RuntimeError", "SystemError", "OSError", "CalledProcessError")
-_OF_IMPORTS = ("ImportError", "ModuleNotFoundError")
-_KINDS = (*_OF_THE_SYSTEM, *_OF_IMPORTS, "ValueError", "AttributeError", "TypeError")
-# In text with no white space: Python's frames, and IPython's.
+_SYSTEM_ERRORS = ("RuntimeError", "SystemError", "OSError", "CalledProcessError")
+_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
+_EXCEPTIONS = (*_SYSTEM_ERRORS, *_IMPORT_ERRORS, "ValueError", "AttributeError", "TypeError")
+# A traceback frame of Python or IPython, in text without white space.
 _FRAME = (
     r'File"([^"]+)",line\d+(?:,in(?=(.{0,16})))?'
     r'|File([~/][^":]{0,300}?\.py):\d+,in(?=(.{0,16}))'
 )
-_PASSES_ON = r"/subprocess\.py|/ctypes/__init__\.py|importlib[./]"
+_WRAPPER_FRAMES = r"/subprocess\.py|/ctypes/__init__\.py|importlib[./]"
 _LONGEST_SOURCE = 500  # characters between the innermost frame and its exception
 
 _GPU_TYPE = (
@@ -71,7 +61,7 @@ _GPU_TYPE = (
     r"|ERROR: (?:LoadError: |InitError: )*(?:CUDA\.)?(?:Cu|CL|HIP|CU(?:BLAS|DNN|FFT|SOLVER|SPARSE))"
     r"Error\b"
 )
-_GAVE_UP = (
+_INTERNAL_ERROR = (
     r"Check failed|RET_CHECK failure|INTERNAL ASSERT FAILED|TVMError|InternalError"
     r"|(?:Xla|Jax)RuntimeError: (?:INTERNAL|UNKNOWN|FAILED_PRECONDITION)"
 )
@@ -87,43 +77,43 @@ _COMPILER_SOURCE = (
 
 
 @dataclass(frozen=True)
-class Rule:
+class StructuralRule:
     texts: tuple[str, ...]  # one of these is in the message
-    meaning: Callable[[Passage], str | None]  # a key of _MEANINGS
+    meaning: Callable[[LineContext], str | None]  # a key of _MEANINGS
 
-    def read(self, passage: Passage) -> Advice | None:
-        meaning = self.meaning(passage)
-        if not meaning or _says(passage, _SURVIVED):
+    def apply(self, context: LineContext) -> Advice | None:
+        meaning = self.meaning(context)
+        if not meaning or _contains(context, _SURVIVED):
             return None
-        name, means = _MEANINGS[meaning]
+        name, means = _CLASSES.get(meaning, "other"), _MEANINGS[meaning]
         return advice_of({"class": name, "means": means, "role": Role.VAGUE})
 
 
-def _says(passage: Passage, pattern: str) -> bool:
-    return any(re.search(pattern, text, re.IGNORECASE) for text in passage.readings)
+def _contains(context: LineContext, pattern: str) -> bool:
+    return any(re.search(pattern, text, re.IGNORECASE) for text in context.rejoined)
 
 
-def _innermost(passage: Passage) -> tuple[str, str]:
-    """The path of the frame that raised the passage's exception, and how its function starts."""
-    before = "".join("".join(passage.lines[: passage.index]).split()).replace("\\", "/")
+def _innermost(context: LineContext) -> tuple[str, str]:
+    """Return the path of the frame that raised the exception, and its function name's start."""
+    before = "".join("".join(context.lines[: context.index]).split()).replace("\\", "/")
     frames = list(re.finditer(_FRAME, before))
     source = before[frames[-1].end() :] if frames else ""
     if len(source) > _LONGEST_SOURCE or re.search(r"(?<!except)[A-Z][a-z]+Error:", source):
         return "", ""
     own = ((frame[1] or frame[3], frame[2] or frame[4] or "") for frame in reversed(frames))
-    return next((frame for frame in own if not re.search(_PASSES_ON, frame[0])), ("", ""))
+    return next((frame for frame in own if not re.search(_WRAPPER_FRAMES, frame[0])), ("", ""))
 
 
-def _uncaught(passage: Passage) -> str | None:
-    raised = re.search(rf"\b({'|'.join(_KINDS)}):", passage.own)
-    path, function = _innermost(passage)
-    if not raised or not path or "[Errno" in passage.own:
+def _uncaught(context: LineContext) -> str | None:
+    raised = re.search(rf"\b({'|'.join(_EXCEPTIONS)}):", context.own)
+    path, function = _innermost(context)
+    if not raised or not path or "[Errno" in context.own:
         return None
     # A program's own folder may bear a package's name. Cython's frames have relative paths.
     _, installed, inside = path.rpartition("-packages/")
     if not installed and not path.endswith((".pyx", ".pxd")):
         inside = ""
-    if raised[1] in _OF_THE_SYSTEM:
+    if raised[1] in _SYSTEM_ERRORS:
         if re.match(_COMPILER_LAYER, inside):
             return "runtime" if function.startswith("_init_handles") else "compiler"
         if re.match(_DRIVER_LAYER, inside):
@@ -132,58 +122,59 @@ def _uncaught(passage: Passage) -> str | None:
         return "import"
     wanted = rf"cannot import name \S+ from '{_PACKAGE}" if installed else "$^"
     extension = r"No module named '[\w.]*\w_cuda'"
-    return (
-        "import" if raised[1] in _OF_IMPORTS and _says(passage, f"{wanted}|{extension}") else None
-    )
+    missing = raised[1] in _IMPORT_ERRORS and _contains(context, f"{wanted}|{extension}")
+    return "import" if missing else None
 
 
-def _of_a_gpu_type(passage: Passage) -> str | None:
-    if not _says(passage, f"(?-i:{_GPU_TYPE})|instance of '[\\w:]*cuda_?(?:error|exception)"):
+def _gpu_exception(context: LineContext) -> str | None:
+    if not _contains(context, f"(?-i:{_GPU_TYPE})|instance of '[\\w:]*cuda_?(?:error|exception)"):
         return None
     compiling = r"(?:Build|Compile|Nvvm|Nvrtc|Linker|PTXAS)(?:Error|Exception)"
-    return "compiler" if _says(passage, compiling) else "runtime"
+    return "compiler" if _contains(context, compiling) else "runtime"
 
 
-def _in_gpu_source(passage: Passage) -> str | None:
-    if not _says(passage, _GAVE_UP):
+def _in_gpu_source(context: LineContext) -> str | None:
+    if not _contains(context, _INTERNAL_ERROR):
         return None
-    if _says(passage, _COMPILER_SOURCE + _SOURCE):
+    if _contains(context, _COMPILER_SOURCE + _SOURCE):
         return "compiler"
-    return "runtime" if _says(passage, _RUNTIME_SOURCE + _SOURCE) else None
+    return "runtime" if _contains(context, _RUNTIME_SOURCE + _SOURCE) else None
 
 
-def _failed_check(passage: Passage) -> str | None:
+def _failed_check(context: LineContext) -> str | None:
     success = "(?:{})".format("|".join(api.success for api in apis()))
     failed = r"\bassert(?:ion)?\b.{0,300}\b(?<!\d )failed|\bcheck failed|\bfailed (?:assert|check)"
     compared = rf"== ?\(?(?:\w+::)*{success}\b|\b{success}\)? ?=="
-    return "check" if _says(passage, failed) and _says(passage, compared) else None
+    return "check" if _contains(context, failed) and _contains(context, compared) else None
 
 
-def _failed_call(passage: Passage) -> str | None:
-    """Sound programs try to find devices, to query them and to pin memory, and go on without."""
+def _failed_call(context: LineContext) -> str | None:
+    """Match "cudaFoo failed", but not calls that may fail harmlessly: queries and pinning."""
     call = r"\b(?-i:{})".format("|".join(api.call for api in apis()))
-    tried = r"(?!\w*(?:Init|Count|Version|Platform|DeviceIDs|Info|Attrib|Query|Host|Peer|Advise))"
-    failed = (
-        rf"{tried}{call}(?:\(.{{0,200}}\))?:? (?:has |call )?failed(?![ :=]+\d)"
-        rf"|(?:^|[:\]] )(?:error|failed|failure) (?:in|calling|to call|on|during):? {tried}{call}"
-        r"\b(?![ :=]+\d)"
+    required = (
+        r"(?!\w*(?:Init|Count|Version|Platform|DeviceIDs|Info|Attrib|Query|Host|Peer|Advise))"
     )
-    return "call" if _says(passage, failed) else None
+    failed = (
+        rf"{required}{call}(?:\(.{{0,200}}\))?:? (?:has |call )?failed(?![ :=]+\d)"
+        r"|(?:^|[:\]] )(?:error|failed|failure) (?:in|calling|to call|on|during):? "
+        rf"{required}{call}\b(?![ :=]+\d)"
+    )
+    return "call" if _contains(context, failed) else None
 
 
 @functools.cache
-def rules() -> tuple[Rule, ...]:
+def rules() -> tuple[StructuralRule, ...]:
     types = (
         *("cupy.cuda.", "cupy_backends.", "numba.cuda.cudadrv.", "pycuda.", "pyopencl."),
         *("cuda.core.", "cuda.bindings.", "CudaError:", "CudaCallError:", "AcceleratorError:"),
         *("PTXASError", "throwing an instance of", "uncaught exception of type", "CuError"),
         *("CLError", "HIPError", "BLASError", "DNNError", "FFTError", "SOLVERError", "SPARSEError"),
     )
-    gave_up = ("Check failed", "RET_CHECK", "INTERNAL ASSERT", "TVMError", "InternalError")
+    internal = ("Check failed", "RET_CHECK", "INTERNAL ASSERT", "TVMError", "InternalError")
     return (
-        Rule(tuple(f"{kind}:" for kind in _KINDS), _uncaught),
-        Rule(types, _of_a_gpu_type),
-        Rule((*gave_up, "XlaRuntimeError", "JaxRuntimeError"), _in_gpu_source),
-        Rule(tuple(api.success for api in apis()), _failed_check),
-        Rule(tuple(text for api in apis() for text in api.texts), _failed_call),
+        StructuralRule(tuple(f"{kind}:" for kind in _EXCEPTIONS), _uncaught),
+        StructuralRule(types, _gpu_exception),
+        StructuralRule((*internal, "XlaRuntimeError", "JaxRuntimeError"), _in_gpu_source),
+        StructuralRule(tuple(api.success for api in apis()), _failed_check),
+        StructuralRule(tuple(text for api in apis() for text in api.texts), _failed_call),
     )

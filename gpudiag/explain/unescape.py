@@ -1,10 +1,10 @@
-"""From lines of a log to the lines that their program printed."""
+"""Undo JSON escaping, quoting and box drawing, to recover the lines that a program printed."""
 
 import json
 import re
 from collections.abc import Iterator
 
-from gpudiag.explain.prefilter import LONGEST
+from gpudiag.explain.source import MAX_LINE
 from gpudiag.report import colours
 
 _SPELLED_COLOUR = re.compile(colours.SPELLED.encode())
@@ -33,7 +33,7 @@ def _unescaped(line: str) -> str:
             return "\n".join(_strings(json.loads(line)))
         except (ValueError, RecursionError):
             pass
-    quoted = len(line) >= LONGEST or "'" in line or '"' in line
+    quoted = len(line) >= MAX_LINE or "'" in line or '"' in line
     if "\\" not in line or not quoted or _WINDOWS_PATH.search(line):
         return line
     text = _ESCAPE.sub(

@@ -1,4 +1,4 @@
-"""What is known about drivers, kept as data files."""
+"""TOML tables of GPU errors, log signatures and CUDA versions, and their readers."""
 
 import sys
 from pathlib import Path

@@ -12,12 +12,12 @@ from gpudiag.model.strenum import StrEnum
 
 
 class Role(StrEnum):
-    """What a message says of the root of a failure."""
+    """How much a log message says about the root cause of a failure."""
 
     SPECIFIC = "specific"
     VAGUE = "vague"  # says little, or is often a consequence
     WARNING = "warning"  # a real problem, which the program may survive
-    HINT = "hint"  # sound runs print it too, but it can explain a vague failure
+    HINT = "hint"  # healthy runs print it too, but it can explain a vague failure
     HARMLESS = "harmless"
 
 
@@ -26,12 +26,12 @@ class FailureClass:
     title: str
     blame: Blame
     action: str
-    checks: tuple[str, ...]  # patterns; the first must apply for anything to be ruled out
-    if_sound: str  # what it shows when they pass
-    confirmed_by: tuple[str, ...] = ()  # globs over the codes of their findings
+    checks: tuple[str, ...]  # check patterns; the machine is ruled out only if the first applies
+    if_sound: str  # the conclusion when those checks pass
+    confirmed_by: tuple[str, ...] = ()  # globs over the finding codes that confirm the class
     repro: str | None = None
     leads_to: tuple[str, ...] = ()  # the classes that are often its consequences
-    in_a_check: Mapping[str, str] | None = None  # see failures.py
+    in_a_check: Mapping[str, str] | None = None  # overrides, where gpudiag's own check meets it
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Advice:
     blame: Blame
     action: str
     role: Role = Role.SPECIFIC
-    late: bool = False  # a later call than the one at fault reports it
+    late: bool = False  # asynchronous: a later call reports it, not the faulty one
     grave: bool = False  # the GPU needs a reset or service
 
 
@@ -51,7 +51,7 @@ def classes() -> dict[str, FailureClass]:
 
 
 def advice_of(entry: Mapping[str, Any]) -> Advice:
-    """From an entry of a data file, whose class supplies what it leaves out."""
+    """Build the advice of a TOML entry, with defaults from its failure class."""
     usual = classes()[entry["class"]]
     return Advice(
         entry["class"],

@@ -23,7 +23,7 @@ def architecture(capability: str) -> int:
 
 
 def driver_needed(cuda: str, driver_supports: str) -> str | None:
-    """What the driver would have to be, if it is too old. Within a major version, any will do."""
+    """Name the driver that `cuda` needs, if this one is too old. Only major versions count."""
     major = numbers(cuda)[0]
     if major <= numbers(driver_supports)[0]:
         return None
@@ -32,7 +32,7 @@ def driver_needed(cuda: str, driver_supports: str) -> str | None:
 
 
 def cuda_needed(cuda: str, capability: str) -> str | None:
-    """What CUDA would have to be, if this one does not know the GPU."""
+    """Name the CUDA version that the GPU needs, if `cuda` does not support it."""
     have, gpu = numbers(cuda), architecture(capability)
     first = _table()["first_cuda"].get(str(gpu // 10))
     if first and have[:2] < numbers(first)[: len(have)]:

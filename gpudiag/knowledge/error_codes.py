@@ -10,14 +10,14 @@ from gpudiag.knowledge.advice import Advice, Role, advice_of
 
 @dataclass(frozen=True)
 class Error:
-    vendor: str  # the name of its file
+    vendor: str  # the stem of its file in errors/
     name: str
     number: int | None
     advice: Advice
     texts: tuple[str, ...]  # messages that identify it by themselves
-    short_texts: tuple[str, ...]  # and those that do so only beside the name of the API
+    short_texts: tuple[str, ...]  # messages that identify it only where the API is named too
     old_numbers: tuple[int, ...]  # before CUDA 10.1 or cuDNN 9
-    same_as: str | None  # its twin in another API
+    same_as: str | None  # the equivalent error of another API
 
 
 @functools.cache
@@ -42,7 +42,7 @@ def _read(*vendors: str) -> dict[str, Error]:
 
 @functools.cache
 def errors() -> dict[str, Error]:
-    """By name."""
+    """Return every vendor's errors, by name."""
     return _read(*sorted(path.stem for path in (FOLDER / "errors").glob("*.toml")))
 
 

@@ -1,4 +1,4 @@
-"""What a driver's error or last words mean, when gpudiag's own correct programs meet them."""
+"""Advice for a driver error or a worker's output, when one of gpudiag's own checks gets it."""
 
 import functools
 from dataclasses import dataclass
@@ -30,9 +30,9 @@ def _table() -> _Table:
 
 
 def for_error(name: str) -> CheckAdvice:
-    """The vocabulary's advice, but for what its class says under `in_a_check`.
+    """Return the error's usual advice, overridden by the `in_a_check` of its class.
 
-    Without that, the error would blame the program, and so here it blames the driver.
+    A class without `in_a_check` blames the program. A check is correct, so it blames the driver.
     """
     known = error_codes.errors().get(name)
     if not known or known.advice.role is not Role.SPECIFIC:
@@ -45,5 +45,5 @@ def for_error(name: str) -> CheckAdvice:
 
 
 def obstacle_in(output: str) -> CheckAdvice | None:
-    """The reason, in a failed worker's output, why no kernel can run on its device at all."""
+    """Find in a failed worker's output a known reason why its device can run no kernel."""
     return next((advice for advice in _table().obstacle if advice.output in output), None)

@@ -1,4 +1,4 @@
-"""How programs word their failures: the files of signatures/, and numbers.toml."""
+"""Load the patterns of programs' failure messages, from signatures/ and numbers.toml."""
 
 import functools
 from dataclasses import dataclass
@@ -10,22 +10,22 @@ from gpudiag.model.codec import decode
 
 @dataclass(frozen=True)
 class Signature:
-    """One of its texts must be there. The rest are regular expressions, which ignore case."""
+    """A known message: one of the literal `texts`, narrowed by case-insensitive regexes."""
 
     texts: tuple[str, ...]
     advice: Advice
     line: str | None = None  # must be in the same message
     near: str | None = None  # must be in the lines around it
     unless: str | None = None  # must not be in the same message
-    general: bool = False  # any other reading of the same words comes first
+    general: bool = False  # any other match of the same words takes precedence
 
 
 @dataclass(frozen=True)
 class Numbering:
-    """A way to give an error by its number, which says whose number it is."""
+    """Patterns for an error code in a log that also show its API, such as "CUDA error 700"."""
 
     vendors: tuple[str, ...]  # whose tables to look in, in order
-    words: tuple[str, ...]  # by which a user may name them
+    words: tuple[str, ...]  # what a user may type for the API, as in `explain cublas 7`
     texts: tuple[str, ...]  # one of these is in every match
     patterns: tuple[str, ...]  # the last group of each is the number
 

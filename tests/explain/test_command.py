@@ -54,7 +54,7 @@ def test_files_a_pipe_and_a_cut_archive(gpudiag):
         assert explain(gpudiag, stdin=cat.stdout)["diagnoses"][0]["line"] == 2
 
 
-def test_a_sound_log_says_so(gpudiag):
+def test_a_healthy_log_says_so(gpudiag):
     (gpudiag.folder / "log").write_text("epoch 1\nepoch 2\n")
     assert gpudiag("explain", "log").out == "No GPU failure was found in 2 lines.\n"
 

@@ -1,4 +1,4 @@
-"""The data files hold together, and cover the vendors' own lists."""
+"""The data files are consistent, and cover the vendors' own lists."""
 
 import re
 

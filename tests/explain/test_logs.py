@@ -1,4 +1,4 @@
-"""The root of a log, however the log has been handled on its way here."""
+"""The root failure is found in a log however it was encoded, wrapped or quoted."""
 
 import bz2
 import gzip
@@ -93,7 +93,7 @@ def test_ranks_fold_and_consequences_follow():
 
 
 def test_a_flood_hides_no_root(monkeypatch):
-    monkeypatch.setattr(prefilter, "CREDIT", 2000)
+    monkeypatch.setattr(prefilter, "BUDGET", 2000)
     xid = "[{0}.5] NVRM: Xid (PCI:0000:3b:00): {1}, pid={0}\n"
     flood = "".join(xid.format(n, 13) + f"open: Invalid argument ({n})\n" for n in range(9000))
     assert diagnoses(flood + xid.format(1, 48))[0].error == "Xid 48"
@@ -121,12 +121,9 @@ def test_no_bytes_break_it(parts):
 def oom(wanted, free, own, allocated, unused):
     return (
         f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {wanted} GiB. GPU 0 has a "
-        "total "
-        f"capacity of 24.00 GiB of which {free} GiB is free. Including non-PyTorch memory, this "
-        "process "
-        f"has {own} GiB memory in use. Of the allocated memory {allocated} GiB is allocated by "
-        "PyTorch, "
-        f"and {unused} GiB is reserved by PyTorch but unallocated."
+        f"total capacity of 24.00 GiB of which {free} GiB is free. Including non-PyTorch memory, "
+        f"this process has {own} GiB memory in use. Of the allocated memory {allocated} GiB is "
+        f"allocated by PyTorch, and {unused} GiB is reserved by PyTorch but unallocated."
     )
 
 
@@ -202,7 +199,7 @@ def test_the_numbers_are_used(log, says):
         ),
     ],
 )
-def test_numbers_that_may_be_of_something_else_are_left(log, never):
+def test_ambiguous_numbers_are_not_used(log, never):
     root = diagnoses(log)[0]
     assert never not in f"{root.message} {root.action}"
 

@@ -1,4 +1,4 @@
-"""Failures in unknown words, and the sound logs and ordinary errors that come closest to them."""
+"""Failures with unknown messages, and the healthy logs and ordinary errors most like them."""
 
 import pytest
 
@@ -66,7 +66,7 @@ FAILURES = [
     ("n1:7:9 [0] socket.cc:4 NCCL WARN Call to recv failed : Broken pipe", "other"),
     ("error: cuFFT library not found", "library-conflict"),
 ]
-SOUND = [
+HEALTHY = [
     "cudaMalloc() 700\ncuDeviceGetCount() 2\ncudaMemcpy: 2",
     "errors: 0, cudaLaunchKernel 719",
     "ERROR: cuMemsetD8() 0",
@@ -108,7 +108,7 @@ SOUND = [
 ]
 
 
-@pytest.mark.parametrize(("log", "expected"), [*FAILURES, *((log, None) for log in SOUND)])
+@pytest.mark.parametrize(("log", "expected"), [*FAILURES, *((log, None) for log in HEALTHY)])
 def test_the_class_in_every_form(log, expected):
     found = {name: root_class(form(log)) for name, form in FORMS.items()}
     assert found == dict.fromkeys(FORMS, expected)
@@ -124,6 +124,6 @@ def test_a_known_message_gives_no_second_diagnosis():
 
 
 def test_a_trace_of_calls_hides_no_root(monkeypatch):
-    monkeypatch.setattr(prefilter, "CREDIT", 500)
+    monkeypatch.setattr(prefilter, "BUDGET", 500)
     trace = "".join(f"cudaEventRecord({n})\n" for n in range(400))
     assert root_class(f"{trace}{ILLEGAL} at cudaEventRecord") == "illegal-access"

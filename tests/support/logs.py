@@ -1,11 +1,11 @@
-"""Explaining a log in this process."""
+"""Run `gpudiag explain` on a log, in this process."""
 
 import io
 
 from gpudiag.explain.diagnosis import diagnose
 from gpudiag.explain.events import Events
 
-# What each reproducer's output shows. A wrong count names no GPU error.
+# The failure class of each reproducer's output. racy-counter prints no GPU error.
 CLASSES = {
     "illegal-access": "illegal-access",
     "launch-config": "launch-config",
@@ -29,6 +29,6 @@ def root_class(log):
 
 
 def explained(done, name):
-    """The class of what the script of `gpudiag repro run` printed, less the driver's own log."""
+    """Classify the output of a `gpudiag repro run` script, without the driver's own log."""
     lines = done.result(f"repro.{name}")["metrics"]["happened"].splitlines()
     return root_class("\n".join(line for line in lines if "][CUDA][" not in line))

@@ -1,13 +1,13 @@
-"""Working with a log's numbers. Each reader gets the text in lower case, with no white space."""
+"""Add detail from a log's numbers. Each reader gets the text in lower case, without white space."""
 
 import re
 from collections.abc import Callable, Sequence
 
 from gpudiag.explain.figures import launch, memory, versions
 from gpudiag.explain.figures.blas import parameter
-from gpudiag.explain.figures.worked import Worked
+from gpudiag.explain.figures.detail import Detail
 
-_READERS: dict[str, tuple[Callable[[str], Worked | None], ...]] = {
+_READERS: dict[str, tuple[Callable[[str], Detail | None], ...]] = {
     "launch-config": (launch.shared_memory, launch.sizes),
     "out-of-memory": (memory.pytorch, memory.request),
     "arch-mismatch": (versions.architecture, versions.amd_architecture),
@@ -17,10 +17,9 @@ _READERS: dict[str, tuple[Callable[[str], Worked | None], ...]] = {
 }
 
 
-def work_out(failure_class: str, passages: Sequence[str]) -> Worked | None:
+def analyse(failure_class: str, contexts: Sequence[str]) -> Detail | None:
     # Two numbers must not run together.
-    texts = [
-        re.sub(r"\s+", "", re.sub(r"(?<=\d)\s+(?=\d)", ";", each.lower())) for each in passages
-    ]
+    separated = (re.sub(r"(?<=\d)\s+(?=\d)", ";", each.lower()) for each in contexts)
+    texts = [re.sub(r"\s+", "", each) for each in separated]
     attempts = (reader(text) for reader in _READERS.get(failure_class, ()) for text in texts)
     return next(filter(None, attempts), None)

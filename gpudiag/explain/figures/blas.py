@@ -1,8 +1,8 @@
-"""Which parameter a BLAS routine means by its number."""
+"""Name the parameter that a BLAS routine's error gives by its number."""
 
 import re
 
-from gpudiag.explain.figures.worked import Worked
+from gpudiag.explain.figures.detail import Detail
 
 # In the reference BLAS's order, which cuBLAS follows for these.
 _PARAMETERS = {
@@ -12,11 +12,13 @@ _PARAMETERS = {
 }
 
 
-def parameter(text: str) -> Worked | None:
+def parameter(text: str) -> Detail | None:
     match = re.search(r"onentryto([sdcz](gemm|gemv|trsm))parameternumber(\d{1,2})had", text)
     names = _PARAMETERS[match[2]].split() if match else []
     if not (match and 1 <= int(match[3]) <= len(names)):
         return None
     name = names[int(match[3]) - 1]
-    rule = ", which must be at least 1 and at least the matrix's rows" * name.startswith("ld")
-    return Worked(f"Parameter {int(match[3])} of {match[1].upper()} is {name}{rule}.")
+    sentence = f"Parameter {int(match[3])} of {match[1].upper()} is {name}"
+    if name.startswith("ld"):
+        sentence += ", which must be at least 1 and at least the matrix's rows"
+    return Detail(f"{sentence}.")

@@ -1,10 +1,11 @@
-"""Which build, or which driver, the versions in a log call for."""
+"""Work out from the versions in a log which build or driver is needed."""
 
 import re
 
-from gpudiag.explain.figures.worked import Worked
+from gpudiag.explain.figures.detail import Detail
 from gpudiag.knowledge import compatibility
 
+_BLACKWELL = 100  # sm_100
 _REFUSED = re.compile(r"sm_(\d{2,3})isnotcompatible")
 _GPU = re.compile(r"capability(?:\(cc\))?(?:of|is)?[:=(]{0,2}(?:sm_(\d{2,3})|(\d{1,2})[.,](\d))")
 _NO_CODE = re.compile(
@@ -23,8 +24,8 @@ def _cuda_for(gpu: int) -> str | None:
     return first and f"CUDA {first} or later"
 
 
-def architecture(text: str) -> Worked | None:
-    """Not where a feature needs a newer GPU, nor where it could be any of several."""
+def architecture(text: str) -> Detail | None:
+    """Name the missing sm_ target, if the log shows one GPU model and no code built for it."""
     gpus = set(_REFUSED.findall(text)[:1] or map("".join, _GPU.findall(text)))
     if len(gpus) != 1 or not _NO_CODE.search(text):
         return None
@@ -35,26 +36,26 @@ def architecture(text: str) -> Worked | None:
     cuda = _cuda_for(gpu)
     action = f"Install a build that includes sm_{gpu}" + (f", which takes {cuda}" if cuda else "")
     first, last = compatibility.cuda_range(gpu)
-    if "torch" in text and first and not last and gpu >= 100:
+    if "torch" in text and first and not last and gpu >= _BLACKWELL:
         action += f" (for PyTorch, the cu{first.replace('.', '')} wheels or later)"
-    return Worked(f"The GPU is sm_{gpu}{has}.", f"{action}; or compile for it yourself.")
+    return Detail(f"The GPU is sm_{gpu}{has}.", f"{action}; or compile for it yourself.")
 
 
-def amd_architecture(text: str) -> Worked | None:
+def amd_architecture(text: str) -> Detail | None:
     if not (match := re.search(r"(?:arch|version|device|gpu)\W{0,3}(gfx(?:9\w\w|1\d{3}))", text)):
         return None
-    return Worked(f"The GPU is {match[1]}, so the build must include that.")
+    return Detail(f"The GPU is {match[1]}, so the build must include that.")
 
 
-def unknown_target(text: str) -> Worked | None:
+def unknown_target(text: str) -> Detail | None:
     if not (match := _TARGET.search(text)) or not (cuda := _cuda_for(int(match[1]))):
         return None
-    return Worked(f"Compiling for sm_{match[1]} takes {cuda}.")
+    return Detail(f"Compiling for sm_{match[1]} takes {cuda}.")
 
 
-def old_driver(text: str) -> Worked | None:
+def old_driver(text: str) -> Detail | None:
     if not (match := re.search(r"tooold\(foundversion(\d{4,5})\)", text)):
         return None
     major, minor = divmod(int(match[1]), 1000)
     action = f"Update the driver, or install a build for CUDA {major}.{minor // 10} or earlier."
-    return Worked(f"This driver supports CUDA up to {major}.{minor // 10}.", action)
+    return Detail(f"This driver supports CUDA up to {major}.{minor // 10}.", action)

@@ -6,7 +6,7 @@ from gpudiag.model.result import Blame
 
 
 @dataclass(frozen=True)
-class Worked:
+class Detail:
     sentence: str
     action: str | None = None
     blame: Blame | None = None

@@ -23,7 +23,7 @@ class DeviceKind(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
-    """Entries of one GPU, or of one MIG slice, share a `physical_id`."""
+    """A CUDA or OpenCL device. The entries of one GPU, or one MIG slice, share a `physical_id`."""
 
     node: str = ""
     id: str
@@ -39,12 +39,12 @@ class Device:
     vbios: str | None = None
     memory_bytes: int | None = None
     free_bytes: int | None = None
-    busy: bool | None = None  # None where nothing tells
+    busy: bool | None = None  # None if unknown
     compute_mode: str | None = None
     exclusive: bool = False  # only one process may use it at a time
     watchdog: bool = False  # a display limits how long a kernel may run
     chosen: bool = False
-    # Where another OpenCL driver crashes: the one to load by itself, and the device's number in it.
+    # Set where another OpenCL driver crashes: the ICD to load alone, and the device's index in it.
     icd: str | None = None
     icd_index: int = 0
     measured: Mapping[str, float] = field(default_factory=dict, compare=False)  # in a merged report
@@ -69,13 +69,13 @@ class Device:
 
     @property
     def loaded_index(self) -> int:
-        """Its number in a worker, which may have loaded its driver alone."""
+        """The device's index in a worker, which may have loaded only this device's ICD."""
         return self.icd_index if self.icd else self.index
 
 
 @dataclass(frozen=True)
 class Api:
-    """What one of CUDA, OpenCL and NVML has to say for itself."""
+    """The version and state of CUDA, OpenCL or NVML on this machine."""
 
     name: str
     version: str | None = None

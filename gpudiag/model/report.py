@@ -27,7 +27,7 @@ def worst(*verdicts: Verdict | None) -> Verdict:
 
 
 def parse_time(text: str) -> datetime:
-    """An ISO 8601 time, in UTC. One without a zone is taken to be in UTC. Raises ValueError."""
+    """Parse an ISO 8601 time into UTC. One without a zone counts as UTC. Raises ValueError."""
     time = datetime.fromisoformat(text.replace("Z", "+00:00"))  # Python 3.10 does not know the Z
     return time.astimezone(timezone.utc) if time.tzinfo else time.replace(tzinfo=timezone.utc)
 
@@ -36,7 +36,7 @@ def parse_time(text: str) -> datetime:
 class Node:
     id: str
     environment: Mapping[str, Any] = field(default_factory=dict)
-    # In a merged report, of the node's own run:
+    # Only in a merged report, where they describe the node's own run:
     verdict: Verdict | None = None
     started_at: str | None = None
     totals: Mapping[str, int] | None = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from gpudiag.model.strenum import StrEnum
 
 Metric = bool | int | float | str | None
-Series = Mapping[str, tuple[float | None, ...]]  # columns of samples, taken at those of "time_s"
+Series = Mapping[str, tuple[float | None, ...]]  # columns of samples; "time_s" has their times
 
 
 class Status(StrEnum):
@@ -43,13 +43,13 @@ class How(StrEnum):
 
 @dataclass(frozen=True)
 class Ending:
-    """How a probe's process came to the end of it, and its last breadcrumb."""
+    """How a probe ended (it returned, crashed or hung), and its last breadcrumb."""
 
     how: How
     detail: str = ""  # "SIGSEGV", "exit code 1", "no answer for 30 s"
     call: str = ""  # the last driver call
-    place: str = ""  # where the probe said that it was
-    silent_s: float | None = None  # for how long, where the run was stopped
+    place: str = ""  # the last step that the probe reported
+    silent_s: float | None = None  # time without a sign of life, if the run was stopped
 
     @property
     def hung(self) -> bool:
@@ -102,7 +102,7 @@ class Result:
 
     @property
     def title(self) -> str:
-        """What tells it from the other results of its device."""
+        """The check's name and any peer, which is unique among one device's results."""
         return f"{self.check} with {self.peer}" if self.peer else self.check
 
     @property
@@ -111,5 +111,5 @@ class Result:
 
     @property
     def unfinished(self) -> bool:
-        """It should have reached a judgement, and did not."""
+        """Whether the check applied but gave no pass, warn or fail: it erred or was blocked."""
         return self.status is Status.ERROR or self.skip_reason is SkipReason.BLOCKED

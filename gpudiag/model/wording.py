@@ -1,4 +1,4 @@
-"""Numbers and names as messages spell them."""
+"""Format counts, sizes and suggestions for messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ def size(nbytes: float) -> str:
 
 
 def did_you_mean(typed: str, names: Iterable[str]) -> str:
-    """A sentence, with a space before it, that offers the nearest name; or nothing."""
+    """Return " Did you mean NAME?" for the nearest name, or "" if none is near."""
     by_lower = {name.lower(): name for name in names}
     nearest = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=0.5)
     return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""

@@ -18,15 +18,13 @@ from pathlib import Path
 
 from tests.support import fleet
 
-PARSE = (
-    "import glob, json, sys\nfor f in glob.glob(sys.argv[1] + '/*'): json.loads(open(f, "
-    "'rb').read())"
-)
+PARSE = """import glob, json, sys
+for f in glob.glob(sys.argv[1] + '/*'): json.loads(open(f, 'rb').read())"""
 MOST_RATIO, MOST_MB, MOST_GROWTH = 3, 500, 10
 
 
 def measure(*arguments):
-    """Seconds, and the peak memory in MB."""
+    """Run Python with `arguments`. Return the seconds taken and the peak memory in MB."""
     started = time.perf_counter()
     process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -46,9 +44,8 @@ def trial(nodes, rounds):
     found = {(result["node"], result["device"]) for result in results}
     print(
         f"{nodes:,} simulated nodes, {megabytes:,.0f} MB: {len(found & planted)} of {len(planted)} "
-        f"stragglers, {len(found - planted)} false alarms; {merging:.2f} s against {parsing:.2f} "
-        "s, "
-        f"{merging / parsing:.2f}x; {peak:.0f} MB",
+        f"stragglers, {len(found - planted)} false alarms; "
+        f"{merging:.2f} s against {parsing:.2f} s, {merging / parsing:.2f}x; {peak:.0f} MB",
         flush=True,
     )
     return found == planted, merging, merging / parsing, peak

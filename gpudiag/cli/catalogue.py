@@ -7,7 +7,6 @@ import click
 from gpudiag.checks.selection import BadPattern, matching
 from gpudiag.cli import options, terminal
 from gpudiag.cli import patterns as naming
-from gpudiag.cli.exit_codes import DEFAULT
 from gpudiag.probe.declaration import Check, Scope
 from gpudiag.report.page import Page
 
@@ -35,7 +34,7 @@ def _as_json(check: Check) -> dict[str, object]:
 @naming.plugin
 @options.text_or_json
 def command(patterns: tuple[str, ...], catalogue: tuple[Check, ...], format_name: str) -> int:
-    """Show the checks: the level from which each runs, where it runs, and what it shows.
+    """List the checks, each with its lowest level, its APIs and its purpose.
 
     PATTERN is a check, a family or a glob.
     """
@@ -53,4 +52,4 @@ def command(patterns: tuple[str, ...], catalogue: tuple[Check, ...], format_name
             page.add(runs_on(check), lead=f"{check.name:<{widest}}  {level:<11}")
             page.add(check.purpose, lead="    ")
         text = str(page)
-    return 0 if terminal.show(text) else DEFAULT.incomplete
+    return terminal.finish(text)

@@ -60,7 +60,7 @@ def _interpreter(_ctx: click.Context, _param: click.Parameter, name: str | None)
     "--exit-codes",
     type=click.Choice(list(CONVENTIONS)),
     default="default",
-    help="Whose exit codes to use. nagios and npd (node-problem-detector) also choose what is "
+    help="The exit code convention. nagios and npd (node-problem-detector) also choose what is "
     "printed.",
 )
 @naming.plugin
@@ -113,7 +113,7 @@ def command(
     source = click.get_current_context().get_parameter_source
     if level == Level.GATE and source("duration") is not ParameterSource.COMMANDLINE:
         duration = None  # a gate takes seconds, whatever the configuration says
-    checks = naming.chosen(
+    checks = naming.select_checks(
         catalogue, patterns, Level(level), provoke=provoke, duration=duration, deadline=deadline
     )
     if source("devices") is ParameterSource.COMMANDLINE is not source("backend"):

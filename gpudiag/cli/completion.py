@@ -6,7 +6,6 @@ import click
 from click.shell_completion import get_completion_class
 
 from gpudiag.cli import options, terminal
-from gpudiag.cli.exit_codes import DEFAULT
 
 
 @click.command("completion")
@@ -24,4 +23,4 @@ def command(ctx: click.Context, shell: str, format_name: str) -> int:
     assert completion is not None
     script = completion(ctx.find_root().command, {}, "gpudiag", "_GPUDIAG_COMPLETE").source()
     text = json.dumps({"script": script}) if format_name == "json" else script
-    return 0 if terminal.show(text + "\n") else DEFAULT.incomplete
+    return terminal.finish(text + "\n")

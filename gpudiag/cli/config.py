@@ -19,7 +19,8 @@ from gpudiag.report.encoding import to_text
 SITE_WIDE = Path("/etc/gpudiag.toml")
 MOST_BYTES = 1 << 20
 _IGNORED = "gpudiag.no-config"
-# A file that is merely lying about must not run code, fault a GPU or switch redaction off, so
+_EXIT_CODES = re.compile(r"""^[^#\n]*exit[-_]codes\s*=\s*["']?(\w+)""", re.MULTILINE)
+# A file that happens to be found must not run code, fault a GPU or switch redaction off, so
 # --plugin, --python, --provoke, -o and --no-redact have no key.
 # key: the parameter of `gpudiag check`, and its type
 KEYS: dict[str, tuple[str, Any]] = {
@@ -39,7 +40,7 @@ KEYS: dict[str, tuple[str, Any]] = {
 
 
 class BadConfig(click.ClickException):
-    exit_code = 2
+    exit_code = click.UsageError.exit_code
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def _candidates() -> Iterator[Path]:
 
 
 def _table(path: Path, *, named: bool) -> Any:
-    """None for a pyproject.toml that has nothing for us."""
+    """Return the file's gpudiag table, or None for a pyproject.toml without one."""
     shared = path.name == "pyproject.toml"
     try:
         with path.open("rb") as file:
@@ -80,7 +81,7 @@ def _table(path: Path, *, named: bool) -> Any:
 
 
 def load(named: str | None) -> Config:
-    """The first file that is found counts, alone."""
+    """Load the first configuration file that is found. Files are not merged."""
     named = named or os.environ.get("GPUDIAG_CONFIG")
     for path in [Path(named)] if named else filter(os.path.isfile, _candidates()):
         if (table := _table(path, named=bool(named))) is not None:
@@ -91,28 +92,26 @@ def load(named: str | None) -> Config:
 
 
 def exit_codes(named: str | None) -> str | None:
-    """Even from a file that is otherwise wrong."""
+    """Return the configured exit-codes, even from a file that is otherwise invalid."""
     named = named or os.environ.get("GPUDIAG_CONFIG")
     for path in filter(os.path.isfile, [Path(named)] if named else _candidates()):
         with contextlib.suppress(BadConfig):
             if _table(path, named=bool(named)) is None:
                 continue
         with contextlib.suppress(OSError), path.open("rb") as file:
-            match = re.search(
-                r"""^[^#\n]*exit[-_]codes\s*=\s*["']?(\w+)""", to_text(file.read(MOST_BYTES)), re.M
-            )
+            match = _EXIT_CODES.search(to_text(file.read(MOST_BYTES)))
             return match[1] if match else None
     return None
 
 
-def _known(path: str, table: object, names: list[str], what: str) -> dict[str, object]:
+def _check_keys(path: str, table: object, names: list[str], what: str) -> dict[str, object]:
     if not isinstance(table, dict):
         raise BadConfig(f"{path}: {what} must be a table.")
-    spelled = {key.replace("_", "-"): value for key, value in table.items()}
-    for key in spelled.keys() - names:
+    normalised = {key.replace("_", "-"): value for key, value in table.items()}
+    for key in normalised.keys() - names:
         hint = did_you_mean(key, names) or f" There are: {', '.join(names)}."
         raise BadConfig(f"{path}: {what} has no key {key!r}.{hint}")
-    return spelled
+    return normalised
 
 
 def _typed(path: str, key: str, kind: Any, value: object) -> Any:
@@ -123,15 +122,13 @@ def _typed(path: str, key: str, kind: Any, value: object) -> Any:
 
 
 def _parse(path: str, table: object) -> Config:
-    settings = _known(path, table, [*KEYS, "accept"], "the configuration")
+    settings = _check_keys(path, table, [*KEYS, "accept"], "the configuration")
     entries, rules = settings.pop("accept", []), []
     for entry in entries if isinstance(entries, list) else [entries]:
-        keys = _known(path, entry, [each.name for each in fields(Rule)], "an entry of accept")
+        keys = _check_keys(path, entry, [each.name for each in fields(Rule)], "an accept entry")
         rules.append(rule := _typed(path, "accept", Rule, keys))
         if not (rule.reason.strip() and (rule.code or rule.fingerprint)):
-            raise BadConfig(
-                f"{path}: an entry of accept needs a reason, and a code or fingerprint."
-            )
+            raise BadConfig(f"{path}: an accept entry needs a reason, and a code or fingerprint.")
     defaults = {key: _typed(path, key, KEYS[key][1], value) for key, value in settings.items()}
     return Config(path, defaults, tuple(rules))
 

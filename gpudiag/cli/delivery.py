@@ -1,4 +1,4 @@
-"""Where a report goes, and in what form."""
+"""Write a report to the -o files and the terminal, in the formats asked for."""
 
 import os
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Delivery:
     def deliver(
         self, report: Report, default_format: str = "text", on: str | None = "stdout"
     ) -> bool:
-        """False if any copy was lost. Files come first, as stdout may block."""
+        """Return False if any write failed. Files come first, as stdout may block."""
         report, delivered = report if self.no_redact else redacted(report), True
         shown = self.format_name or default_format
         for path in self.outputs:
@@ -39,7 +39,7 @@ class Delivery:
             except OSError as error:
                 terminal.complain(f"{str(path)!r} could not be written: {error.strerror}.")
                 delivered = False
-        if shown == "hostlist":  # which has no room for what it lacks
+        if shown == "hostlist":  # this format cannot show gaps, so they go to stderr
             for note in (*suspects.caveats(report), *report.gaps):
                 terminal.complain(printable(note))
         if not on:

@@ -1,4 +1,4 @@
-"""What a run's end is called by a shell, Nagios, node-problem-detector and Slurm."""
+"""The exit code conventions of a shell, Nagios, node-problem-detector and Slurm."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,13 +9,14 @@ import click
 from gpudiag.model.report import Report, Verdict
 
 SURELY_HUNG_S, MAYBE_HUNG_S = 10.0, 2.0
+SIGNAL_BASE = 128  # a shell reports death by signal N as this plus N
 
 
 @dataclass(frozen=True)
 class Convention:
     warn: int
     fail: int
-    incomplete: int  # or a bug of ours
+    incomplete: int  # also for a bug in gpudiag
     usage: int
     hung: int  # incomplete, because the driver did not answer
     format: str = "text"
@@ -42,7 +43,7 @@ class BadInput(click.ClickException):
 
 
 def _driver_hung(report: Report) -> bool:
-    """The deadline came before --hang-timeout, with one driver call pending for long."""
+    """Whether a driver call had long been pending when the deadline pre-empted --hang-timeout."""
     long = min(SURELY_HUNG_S, max(MAYBE_HUNG_S, report.duration_s / 2))
     endings = (result.ending for result in report.results if result.ending)
     return any(ending.call and (ending.silent_s or 0) >= long for ending in endings)
@@ -54,7 +55,7 @@ def _value(arguments: Sequence[str], option: str) -> str | None:
 
 
 def intended(arguments: Sequence[str]) -> Convention:
-    """For a command line that could not be parsed: a typing mistake must not drain a node."""
+    """Find the convention of a command line that does not parse: a typo must not drain a node."""
     from gpudiag.cli import config
 
     name = _value(arguments, "--exit-codes")

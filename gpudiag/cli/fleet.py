@@ -13,7 +13,7 @@ from gpudiag.checks.catalogue import CATALOGUE
 from gpudiag.cli import options, running, terminal
 from gpudiag.cli import patterns as naming
 from gpudiag.cli.delivery import Delivery
-from gpudiag.cli.exit_codes import BadInput
+from gpudiag.cli.exit_codes import SIGNAL_BASE, BadInput
 from gpudiag.cli.report import load
 from gpudiag.fleet.files import add_files
 from gpudiag.fleet.merge import Merger
@@ -22,7 +22,7 @@ from gpudiag.report import suspects
 from gpudiag.report.page import printable
 
 if TYPE_CHECKING:
-    from gpudiag.fleet.scheduler import Engine, Order
+    from gpudiag.fleet.scheduler import Engine, NodeJob
 
 DEADLINES = {Level.GATE: 120.0, Level.STANDARD: 600.0, Level.DEEP: 3600.0}
 
@@ -44,13 +44,13 @@ def _words(text: str) -> tuple[str, ...]:
     help="The scheduler.",
 )
 @click.option("-p", "--partition", metavar="NAME", help="Slurm: check this partition.")
-@click.option("-w", "--nodelist", metavar="LIST", help="Slurm: check these, such as 'gpu[01-16]'.")
+@click.option("-w", "--nodelist", metavar="LIST", help="Slurm: the nodes, such as 'gpu[01-16]'.")
 @click.option(
     "--srun-option",
     "srun_options",
     metavar="OPTION",
     multiple=True,
-    help="Slurm: give srun this too, such as --account=ops. Can be repeated.",
+    help="Slurm: pass this option to srun, such as --account=ops. Can be repeated.",
 )
 @click.option(
     "--address",
@@ -81,7 +81,7 @@ def _words(text: str) -> tuple[str, ...]:
 @click.option(
     "--deadline",
     type=options.seconds,
-    help="For the whole run. [default: 120, 600 or 3600 by level, plus --duration]",
+    help="Time limit for the whole run. [default: 120, 600 or 3600 by level, plus --duration]",
 )
 @options.delivery_with_names
 def command(
@@ -107,7 +107,7 @@ def command(
     if sys.platform != "linux":
         raise running.Unsupported("This runs on Linux only.")
     if (partition or nodelist or srun_options) if engine == "ray" else address:
-        raise click.UsageError(f"One of the options is for another engine than {engine}.")
+        raise click.UsageError(f"One of the options does not apply to --engine {engine}.")
     merger, only, line = Merger(), None, running.command_line()
     if rerun:
         add_files(merger, [rerun])
@@ -116,33 +116,32 @@ def command(
         only = suspects.suspects(merger.report(()))
         if not only:
             terminal.complain(printable(f"{rerun} has no suspect node, so none is checked."))
-        earlier = _earlier_choices(rerun)
+        earlier = _earlier_options(rerun)  # never take an option that starts a program from a file
         taken = {name: earlier[name] for name in for_check if name in earlier and _is_unset(name)}
         for_check |= taken
         inherited = () if patterns else earlier.get("patterns", ())
-        line, patterns = (*line, *_spelled(taken), *inherited), patterns or inherited
+        line, patterns = (*line, *_as_options(taken), *inherited), patterns or inherited
     level, duration = Level(for_check["level"]), for_check["duration"] or 0
-    naming.chosen(CATALOGUE, patterns, level, provoke=False, duration=duration, deadline=deadline)
+    naming.select_checks(
+        CATALOGUE, patterns, level, provoke=False, duration=duration, deadline=deadline
+    )
     from gpudiag.fleet.ray import Ray
-    from gpudiag.fleet.scheduler import Order
+    from gpudiag.fleet.scheduler import NodeJob
     from gpudiag.fleet.slurm import Slurm
 
     until = time.monotonic() + (deadline or DEADLINES[level] + duration)
-    order = Order((*_spelled(for_check), "--", *patterns), program or (), until)
+    job = NodeJob((*_as_options(for_check), "--", *patterns), program or (), until)
     chosen = Ray(address) if engine == "ray" else Slurm(partition, nodelist, srun_options)
-    stopped_by = _run(chosen, order, only, merger) if only != [] else None
+    stopped_by = _run(chosen, job, only, merger) if only != [] else None
     report = merger.report(line, for_check["seed"])
     return running.exit_code(report, stopped_by, delivered=delivery.deliver(report))
 
 
-def _spelled(values: dict[str, Any]) -> list[str]:
-    given = {
-        name: value for name, value in values.items() if value is not None and value is not False
-    }
-    return [
-        f"--{name.replace('_', '-')}" + f"={value}" * (value is not True)
-        for name, value in given.items()
-    ]
+def _as_options(values: dict[str, Any]) -> list[str]:
+    """Turn parameter values back into command-line options."""
+    flags = {f"--{name.replace('_', '-')}": value for name, value in values.items()}
+    given = {flag: v for flag, v in flags.items() if v is not None and v is not False}
+    return [flag if value is True else f"{flag}={value}" for flag, value in given.items()]
 
 
 def _is_unset(name: str) -> bool:
@@ -150,35 +149,32 @@ def _is_unset(name: str) -> bool:
     return name != "seed" and source is ParameterSource.DEFAULT
 
 
-def _earlier_choices(file: str) -> dict[str, Any]:
-    """Of the checks, in the run that made that report. Nothing that starts a program is taken."""
+def _earlier_options(file: str) -> dict[str, Any]:
+    """Return the options given to the run that made `file`. Callers take only those of `check`."""
     if (words := load(file).command)[1:2] != ("fleet",):
         return {}
     earlier = command.make_context("fleet", list(words[2:]), resilient_parsing=True)
-    given = (
-        name
-        for name in earlier.params
-        if earlier.get_parameter_source(name) is ParameterSource.COMMANDLINE
-    )
+    source = earlier.get_parameter_source
+    given = (name for name in earlier.params if source(name) is ParameterSource.COMMANDLINE)
     return {name: earlier.params[name] for name in given if earlier.params[name] is not None}
 
 
 def _run(
-    engine: "Engine", order: "Order", only: list[str] | None, merger: Merger
+    engine: "Engine", job: "NodeJob", only: list[str] | None, merger: Merger
 ) -> Signals | None:
     import asyncio
 
-    from gpudiag.cli.progress import of_nodes
+    from gpudiag.cli.progress import fleet_progress
     from gpudiag.engine.interruption import Interruption
     from gpudiag.fleet.run import FleetRun
-    from gpudiag.fleet.scheduler import NoFleet
+    from gpudiag.fleet.scheduler import SchedulerError
 
     interruption = Interruption()
     try:
-        with of_nodes() as progress:
-            asyncio.run(FleetRun(engine, merger, progress).run(order, only, interruption))
-    except NoFleet as error:
+        with fleet_progress() as progress:
+            asyncio.run(FleetRun(engine, merger, progress).run(job, only, interruption))
+    except SchedulerError as error:
         if interruption.signal:
-            raise click.exceptions.Exit(128 + interruption.signal) from error
+            raise click.exceptions.Exit(SIGNAL_BASE + interruption.signal) from error
         raise BadInput(printable(str(error))) from error
     return interruption.signal

@@ -7,6 +7,7 @@ import sys
 import click
 
 from gpudiag import __version__
+from gpudiag.cli import INTERRUPTED
 from gpudiag.host import ctrl_c
 
 # name: its module, and its line in --help, which is shown without importing anything
@@ -56,8 +57,8 @@ def gpudiag() -> None:
     """
 
 
-def _gave_up(message: str, *, usage: bool) -> int:
-    """The exit code. Monitors read only stdout, so they are told there too."""
+def _error_exit(message: str, *, usage: bool) -> int:
+    """Return the exit code for an error, and print it on stdout too where a monitor reads that."""
     from gpudiag.cli import exit_codes, terminal
     from gpudiag.report.as_npd import one_line
 
@@ -69,19 +70,20 @@ def _gave_up(message: str, *, usage: bool) -> int:
 
 
 def run() -> int:
-    """Exit code 1 means that a fault was found, so nothing else may end with it."""
+    """Run the command line. Exit code 1 means a fault was found, so no crash may exit with it."""
     try:
         code = gpudiag.main(prog_name="gpudiag", standalone_mode=False)
     except click.ClickException as error:
         error.show()
-        code = _gave_up(error.format_message(), usage=error.exit_code == click.UsageError.exit_code)
+        is_usage = error.exit_code == click.UsageError.exit_code
+        code = _error_exit(error.format_message(), usage=is_usage)
     except click.Abort:
         ctrl_c.note_if_in_the_foreground()
-        code = 130
+        code = INTERRUPTED
     except Exception as error:
         if os.environ.get("GPUDIAG_DEBUG"):
             raise
         message = f"gpudiag itself failed: {error!r}. This says nothing about the GPU."
         click.echo(f"{message} GPUDIAG_DEBUG=1 shows the traceback, for a bug report.", err=True)
-        code = _gave_up(message, usage=False)
+        code = _error_exit(message, usage=False)
     return code or 0

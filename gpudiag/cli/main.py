@@ -4,28 +4,22 @@ import gc
 import sys
 from typing import NoReturn
 
+from gpudiag.cli import INTERRUPTED
 from gpudiag.host import ctrl_c
 
 
 def _head_start(arguments: list[str]) -> None:
-    """A short run is mostly Python's imports, and these can go on side by side."""
-    if (
-        arguments[:1] == ["check"]
-        and sys.platform == "linux"
-        and not {"-h", "--help"} & {*arguments}
-    ):
+    """Start the first workers now, so that their imports overlap ours: most of a short run."""
+    wants_help = "-h" in arguments or "--help" in arguments
+    if arguments[:1] == ["check"] and sys.platform == "linux" and not wants_help:
         from gpudiag.workers.spawn import head_start
 
+        probe = "gpudiag.engine.listing_probe"
         head_start(
-            "setup.list-cuda",
-            "gpudiag.engine.listing_probe",
-            "gpudiag.backends.cuda.context",
-            "cuda.bindings.driver",
+            "setup.list-cuda", probe, "gpudiag.backends.cuda.context", "cuda.bindings.driver"
         )
-        head_start(
-            "setup.list-opencl", "gpudiag.engine.listing_probe", "gpudiag.backends.opencl.listing"
-        )
-        head_start("setup.list-nvml", "gpudiag.engine.listing_probe", "pynvml")
+        head_start("setup.list-opencl", probe, "gpudiag.backends.opencl.listing")
+        head_start("setup.list-nvml", probe, "pynvml")
         head_start("setup.driver", "gpudiag.checks.catalogue")
 
 
@@ -38,7 +32,7 @@ def main() -> NoReturn:
         code = run()
     except KeyboardInterrupt:
         ctrl_c.note_if_in_the_foreground()
-        code = 130
+        code = INTERRUPTED
     ctrl_c.die_if_pressed()
-    gc.freeze()  # or the exit would first look through all of them
+    gc.freeze()  # skips a full garbage collection at exit
     sys.exit(code)

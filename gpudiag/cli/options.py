@@ -35,13 +35,13 @@ def seconds(text: str | float) -> float:
 
 
 def size(text: str | int) -> int:
-    """K, M, G and T count in powers of 1,024, however they are spelled."""
+    """Parse a size such as 8G, 8GB or 8GiB. All units are powers of 1,024."""
     match = re.fullmatch(r"(?ai)\s*(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])i?)?b?\s*", str(text))
     if not match:
         raise click.BadParameter(f"{text!r} is not a size, such as 512M or 8G.")
     nbytes = int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
     if nbytes < LEAST_MEMORY:
-        raise click.BadParameter(f"{text!r} is less than 1M, the least that is of use.")
+        raise click.BadParameter(f"{text!r} is less than 1M, the minimum.")
     return nbytes
 
 
@@ -163,7 +163,7 @@ def delivery(command: Callable[..., int], redaction: Any = no_redact) -> Callabl
 
 
 def delivery_with_names(command: Callable[..., int]) -> Callable[..., int]:
-    """For a fleet, where the nodes' names are the answer."""
+    """Like `delivery`, but unredacted by default: a fleet's report must name its nodes."""
     choice = click.option(
         "--no-redact/--redact",
         default=True,

@@ -35,7 +35,7 @@ plugin = click.option(
 )
 
 
-def chosen(
+def select_checks(
     catalogue: Sequence[Check],
     patterns: Sequence[str],
     level: Level,
@@ -44,7 +44,7 @@ def chosen(
     duration: float | None,
     deadline: float | None,
 ) -> tuple[Check, ...]:
-    """Raises UsageError."""
+    """Select the checks to run. Raises UsageError."""
     if duration and deadline and duration >= deadline:
         raise click.UsageError("--deadline would stop the run before --duration is over.")
     try:

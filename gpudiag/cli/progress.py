@@ -49,7 +49,7 @@ class _Bar(ProgressListener):
 
 
 @contextlib.contextmanager
-def _shown() -> Iterator[Progress]:
+def _display() -> Iterator[Progress]:
     progress = Progress(
         SpinnerColumn(),
         BarColumn(20),
@@ -71,24 +71,24 @@ def _shown() -> Iterator[Progress]:
 
 @contextlib.contextmanager
 def live() -> Iterator[ProgressListener]:
-    with _shown() as progress:
+    with _display() as progress:
         yield _Bar(progress)
 
 
 @contextlib.contextmanager
-def of_nodes() -> Iterator[Callable[[int, int, int], None]]:
-    """It takes how many are done, have failed, and are due. A log gets a line now and then."""
-    lively, said, said_at = terminal.is_lively(sys.stderr), "", -math.inf
-    with _shown() if lively else contextlib.nullcontext() as progress:
+def fleet_progress() -> Iterator[Callable[[int, int, int], None]]:
+    """Yield update(done, failed, total). Without a terminal, it prints a line now and then."""
+    interactive, printed, next_at = terminal.is_lively(sys.stderr), "", -math.inf
+    with _display() if interactive else contextlib.nullcontext() as progress:
         task = progress.add_task("", total=None, tally="asking for the nodes") if progress else None
 
         def update(done: int, failed: int, total: int) -> None:
-            nonlocal said, said_at
-            tally = f"{done:,}/{total:,} nodes" + f", {failed:,} failed" * bool(failed)
+            nonlocal printed, next_at
+            tally = f"{done:,}/{total:,} nodes" + (f", {failed:,} failed" if failed else "")
             if progress and task is not None:
                 progress.update(task, total=total, completed=done, tally=tally)
-            elif tally != said and (time.monotonic() > said_at + _LINE_EVERY_S or done == total):
-                said, said_at = tally, time.monotonic()
+            elif tally != printed and (time.monotonic() >= next_at or done == total):
+                printed, next_at = tally, time.monotonic() + _LINE_EVERY_S
                 terminal.complain(tally)
 
         yield update

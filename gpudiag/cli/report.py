@@ -17,6 +17,9 @@ from gpudiag.report import diff as comparing
 from gpudiag.report import diff_text, read
 from gpudiag.report.page import printable
 
+_FILE = click.Path(allow_dash=True, readable=False)
+_MAX_GAPS = 3  # shown when no report could be read
+
 
 def load(name: str) -> Report:
     try:
@@ -36,7 +39,7 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("file", type=click.Path(allow_dash=True, readable=False))
+@click.argument("file", type=_FILE)
 @click.option("--redact", is_flag=True, help="Hide names in a merged report too, which keeps them.")
 @options.delivery
 def show(file: str, redact: bool, delivery: Delivery) -> int:
@@ -45,14 +48,14 @@ def show(file: str, redact: bool, delivery: Delivery) -> int:
     Exit codes: 0 whatever its verdict, 2 if it cannot be read.
     """
     report = load(file)
-    if report.totals is not None:  # its names are the answer, and were not hidden when it was made
+    if report.totals is not None:  # a merged report keeps its node names by default
         delivery = replace(delivery, no_redact=not redact)
     return 0 if delivery.deliver(report) else DEFAULT.incomplete
 
 
 @command.command(short_help="Show what differs between two runs.")
-@click.argument("a", type=click.Path(allow_dash=True, readable=False))
-@click.argument("b", type=click.Path(allow_dash=True, readable=False))
+@click.argument("a", type=_FILE)
+@click.argument("b", type=_FILE)
 @options.text_or_json
 @options.no_redact
 @click.option("-v", "--verbose", is_flag=True, help="Show every difference.")
@@ -76,13 +79,7 @@ def diff(*, a: str, b: str, format_name: str, no_redact: bool, verbose: bool) ->
 
 
 @command.command(short_help="Merge the reports of many nodes, and find the bad GPUs.")
-@click.argument(
-    "files",
-    metavar="FILE|DIR...",
-    nargs=-1,
-    required=True,
-    type=click.Path(allow_dash=True, readable=False),
-)
+@click.argument("files", metavar="FILE|DIR...", nargs=-1, required=True, type=_FILE)
 @options.delivery_with_names
 def merge(files: tuple[str, ...], delivery: Delivery) -> int:
     """Merge the reports of many nodes: failures, GPUs that are slower than their peers, and drift.
@@ -93,12 +90,12 @@ def merge(files: tuple[str, ...], delivery: Delivery) -> int:
     from gpudiag.fleet.files import add_files, is_a_nodes_report
     from gpudiag.fleet.merge import Merger
 
-    gc.disable()  # it would look through all that is kept, again and again, and find no cycle
+    gc.disable()  # the digests have no cycles, and scanning them repeatedly is slow
     for path in delivery.outputs:
         if is_a_nodes_report(str(path)):
             raise BadInput(printable(f"{path} is the report of a node, which -o would replace."))
     add_files(merger := Merger(), files, list(map(str, delivery.outputs)))
     if not merger.has_nodes:
-        raise BadInput(printable(" ".join(merger.gaps[:3])))
+        raise BadInput(printable(" ".join(merger.gaps[:_MAX_GAPS])))
     report = merger.report(running.command_line())
     return running.exit_code(report, None, delivered=delivery.deliver(report))

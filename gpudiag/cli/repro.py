@@ -7,7 +7,6 @@ import click
 
 from gpudiag.cli import options, running, terminal
 from gpudiag.cli.delivery import Delivery
-from gpudiag.cli.exit_codes import DEFAULT
 from gpudiag.engine.request import Request
 from gpudiag.host.files import write_atomically
 from gpudiag.model.device import Backend
@@ -39,7 +38,7 @@ def command() -> None:
 
 @command.command("list")
 @options.text_or_json
-def list_them(format_name: str) -> int:
+def list_repros(format_name: str) -> int:
     """Show the reproducers."""
     page, repros = Page(terminal.look()), catalogue().values()
     for repro in repros:
@@ -47,12 +46,12 @@ def list_them(format_name: str) -> int:
         page.add(repro.title, lead=f"{repro.name:<18}{apis:<14}")
     listed = [{"name": r.name, "title": r.title, "backends": list(r.shown)} for r in repros]
     text = json.dumps({"repros": listed}, indent=2) + "\n" if format_name == "json" else str(page)
-    return 0 if terminal.show(text) else DEFAULT.incomplete
+    return terminal.finish(text)
 
 
 @command.command(short_help="Run a reproducer, and explain its failure and its fix.")
 @_name
-@click.option("--fixed", is_flag=True, help="Run the right program in place of the faulty one.")
+@click.option("--fixed", is_flag=True, help="Run the fixed program in place of the faulty one.")
 @options.backend
 @options.one_device
 @options.deadline
@@ -105,7 +104,6 @@ def export(repro: Repro, folder: Path, format_name: str) -> int:
     except OSError as error:
         raise click.UsageError(f"{str(folder)!r} cannot be written: {error.strerror}.") from error
     names = list(map(str, files))
-    text = (
-        json.dumps({"files": names}) if format_name == "json" else "\n".join(map(printable, names))
-    )
-    return 0 if terminal.show(text + "\n") else DEFAULT.incomplete
+    if format_name == "json":
+        return terminal.finish(json.dumps({"files": names}) + "\n")
+    return terminal.finish("\n".join(map(printable, names)) + "\n")

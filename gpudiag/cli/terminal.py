@@ -1,4 +1,4 @@
-"""Printing, to a terminal, a pipe, or a reader that has gone."""
+"""Print to a terminal or a pipe, including one that its reader has closed."""
 
 import contextlib
 import os
@@ -6,13 +6,14 @@ import shutil
 import sys
 from typing import TextIO
 
+from gpudiag.cli.exit_codes import DEFAULT
 from gpudiag.report.formats import Look
 
 WIDEST = 100
 
 
 def is_lively(stream: TextIO | None) -> bool:
-    """Whether colour and movement are welcome there."""
+    """Whether `stream` is a terminal that accepts colour and animation."""
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return bool(stream and stream.isatty() and not plain)
 
@@ -25,7 +26,7 @@ def look(*, verbose: bool = False, on: str = "stdout") -> Look:
 
 
 def show(text: str, on: str = "stdout") -> bool:
-    """False, with a message, if it was lost. A reader that stops early (`| head`) loses nothing."""
+    """Print `text`, and return False if that fails. A closed pipe (`| head`) is no failure."""
     if not (stream := getattr(sys, on)):
         return True
     data = text.encode(stream.encoding, "backslashreplace")
@@ -33,11 +34,16 @@ def show(text: str, on: str = "stdout") -> bool:
         stream.buffer.write(data)
         stream.buffer.flush()
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or exit would try again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or exit would flush again
         if not isinstance(error, BrokenPipeError):
             complain(f"The output could not be written: {error.strerror}.")
             return False
     return True
+
+
+def finish(text: str) -> int:
+    """Print a command's output, and return its exit code."""
+    return 0 if show(text) else DEFAULT.incomplete
 
 
 def complain(message: str) -> None:

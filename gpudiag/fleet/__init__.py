@@ -1,1 +1,1 @@
-"""Many machines: running the checks through a scheduler, and merging what comes back."""
+"""Run the checks on many nodes through a scheduler, and merge their reports."""

@@ -1,4 +1,4 @@
-"""The scheduler's own programs, as children that neither Ctrl-C nor our death leaves running."""
+"""Run a scheduler's programs as child processes that outlive neither Ctrl-C nor gpudiag."""
 
 import asyncio
 import contextlib
@@ -12,12 +12,13 @@ from typing import IO
 from gpudiag.host.process import die_with_parent
 from gpudiag.report.read import MOST_BYTES
 
-_MOST_ERR = 16 << 10
+_MAX_STDERR, _READ_BYTES = 16 << 10, 1 << 20
 _GAP = b"\n[the middle is left out]\n"
+_POLL_S = 0.01
 
 
 class Child:
-    """asyncio's own subprocesses take a thread each before Python 3.12, so pipes are read here."""
+    """A child and its output. asyncio's own subprocesses take a thread each before Python 3.12."""
 
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
         self._process, self.out, self._err = process, bytearray(), bytearray()
@@ -31,7 +32,7 @@ class Child:
     async def start(
         cls, command: Sequence[str], environ: Mapping[str, str] | None = None
     ) -> "Child":
-        await asyncio.sleep(0)  # a signal is heeded between two starts
+        await asyncio.sleep(0)  # lets the loop handle a signal between two starts
         return cls(
             subprocess.Popen(
                 command,
@@ -45,16 +46,16 @@ class Child:
         )
 
     def _keep_out(self, data: bytes) -> None:
-        """One byte more than a report may have, so that its reader says that it is too large."""
+        """Keep one byte over the size limit, so that the reader refuses a report as too large."""
         self.out += data[: MOST_BYTES + 1 - len(self.out)]
 
     def _keep_err(self, data: bytes) -> None:
         self._err += data
-        if len(self._err) > _MOST_ERR + len(_GAP):
-            self._err[_MOST_ERR // 2 : -_MOST_ERR // 2] = _GAP
+        if len(self._err) > _MAX_STDERR + len(_GAP):
+            self._err[_MAX_STDERR // 2 : -_MAX_STDERR // 2] = _GAP
 
     def _read(self, pipe: IO[bytes], keep: Callable[[bytes], None]) -> None:
-        if data := os.read(pipe.fileno(), 1 << 20):
+        if data := os.read(pipe.fileno(), _READ_BYTES):
             keep(data)
             self.on_output()
             return
@@ -71,7 +72,7 @@ class Child:
     async def finish(self) -> int:
         await self._closed.wait()
         while (code := self._process.poll()) is None:
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(_POLL_S)
         return code
 
     def send(self, number: int) -> None:
@@ -83,6 +84,6 @@ class Child:
         """Wait for the children to exit after SIGTERM, and kill those that do not."""
         limit = time.monotonic() + seconds
         while time.monotonic() < limit and any(each._process.poll() is None for each in children):
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(_POLL_S)
         for child in children:
             child.send(signal.SIGKILL)

@@ -8,15 +8,16 @@ from gpudiag.fleet.digest import GENERATION, WIDTH, Digest, fleet_result
 from gpudiag.model.device import Device, DeviceKind
 from gpudiag.model.result import Blame, Finding, Result, Status
 
-# What this many nodes have, and this share of them, is taken for another build of machine.
+# A value that this many nodes have, and this share of them, counts as a second hardware build.
 _BY_DESIGN, _BY_DESIGN_SHARE = 4, 0.2
+_BY_DESIGN_GPU_COUNT = 3  # fewer nodes suffice where their GPU count is a power of two
 Value = str | int
 
 
 @dataclass(frozen=True)
 class _Trait:
     code: str
-    says: str
+    template: str
     action: str
 
 
@@ -38,7 +39,7 @@ _GENERATION = _Trait("link-generation-drift", "Its PCIe generation is {}", _WIDT
 
 
 def _traits(digest: Digest) -> Iterator[tuple[_Trait, str, str | None, Value | None]]:
-    """Each with the peers that it is held against, and the device that it is of."""
+    """Yield a node's traits as (trait, peer group, device id, value)."""
     gpus: dict[str, Device] = {}
     for device in digest.devices:
         if device.kind is DeviceKind.GPU:
@@ -52,7 +53,7 @@ def _traits(digest: Digest) -> Iterator[tuple[_Trait, str, str | None, Value | N
         first = next(device for device in gpus.values() if device.name == model)
         module = digest.node.environment.get("nvidia_module")  # CUDA's own version is much coarser
         yield _DRIVER, f"{model} {bool(module)}", None, module or first.driver
-        # A scheduler that withheld some has been told of already.
+        # fleet.gpus has already reported GPUs that are missing or withheld.
         if not any(result.check == "fleet.gpus" for result in digest.results):
             yield _COUNT, model, None, count
 
@@ -72,13 +73,12 @@ def drift(digests: Sequence[Digest]) -> Iterator[Result]:
                 continue
             by_design = len(places) >= max(_BY_DESIGN, _BY_DESIGN_SHARE * total)
             if trait is _COUNT:  # machines are built with 1, 2, 4 or 8, and lose them one by one
-                by_design = int(value).bit_count() == 1 and len(places) >= min(3, total / 2)
+                is_common = len(places) >= min(_BY_DESIGN_GPU_COUNT, total / 2)
+                by_design = is_common and int(value).bit_count() == 1
             lacking = isinstance(value, int) and isinstance(usual, int) and value < usual
             blame = Blame.HARDWARE if lacking and not by_design else Blame.SETUP
-            message = (
-                f"{trait.says.format(value)}, where {len(by_value[usual]):,} of {total:,} have "
-                f"{usual}."
-            )
+            majority = f"{len(by_value[usual]):,} of {total:,} have {usual}"
+            message = f"{trait.template.format(value)}, where {majority}."
             finding = Finding(trait.code, blame, message, trait.action, f"{value} {usual}")
             for node, device in places:
                 yield fleet_result("fleet.drift", Status.WARN, node, device, finding)

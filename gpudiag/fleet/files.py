@@ -1,4 +1,4 @@
-"""Merging reports that lie in files and folders."""
+"""Read the reports to merge from files and folders."""
 
 import contextlib
 import os
@@ -10,10 +10,10 @@ from gpudiag.fleet.merge import Merger
 from gpudiag.report import read
 from gpudiag.report.formats import FORMATS
 
-_ENDINGS = (*FORMATS["json"], *FORMATS["markdown"], *FORMATS["html"])
+_EXTENSIONS = (*FORMATS["json"], *FORMATS["markdown"], *FORMATS["html"])
 
 
-def _within(folder: str, merger: Merger) -> Iterator[str]:
+def _reports_in(folder: str, merger: Merger) -> Iterator[str]:
     def unreadable(error: OSError) -> None:
         merger.gaps.append(f"{error.filename} cannot be read: {error.strerror}.")
 
@@ -22,11 +22,11 @@ def _within(folder: str, merger: Merger) -> Iterator[str]:
         for name in sorted(names):
             path = os.path.join(place, name)
             special = os.path.exists(path) and not os.path.isfile(path)  # a pipe would never end
-            if name.lower().endswith(_ENDINGS) and not name.startswith(".") and not special:
+            if name.lower().endswith(_EXTENSIONS) and not name.startswith(".") and not special:
                 yield path
 
 
-def _data(path: str) -> bytes:
+def _read_bytes(path: str) -> bytes:
     if path == "-":
         return sys.stdin.buffer.read(read.MOST_BYTES + 1) if sys.stdin else b""
     with open(path, "rb") as file:
@@ -35,31 +35,33 @@ def _data(path: str) -> bytes:
 
 
 def is_a_nodes_report(path: str) -> bool:
-    """Which an output must not replace."""
+    """Whether `path` holds a node's own report, which `merge -o` must not overwrite."""
     with contextlib.suppress(OSError, read.Unreadable):
-        return os.path.isfile(path) and read.read(_data(path)).totals is None
+        return os.path.isfile(path) and read.read(_read_bytes(path)).totals is None
     return False
 
 
 def add_files(merger: Merger, names: Sequence[str], outputs: Collection[str] = ()) -> None:
-    """A damaged file becomes a gap. An earlier merge's `outputs` in a folder are passed over."""
-    ours, whole, inherited = set(map(os.path.realpath, outputs)), set(), []
+    """Add reports to `merger`. A damaged file becomes a gap; `outputs` in a folder are skipped."""
+    ours, readable, inherited = set(map(os.path.realpath, outputs)), set(), []
     for name in names:
         paths = [name]
         if os.path.isdir(name):
             paths = [
-                p for p in _within(name, merger) if not ours or os.path.realpath(p) not in ours
+                p for p in _reports_in(name, merger) if not ours or os.path.realpath(p) not in ours
             ]
-            merger.gaps += [f"{name} holds no .json, .md or .html file."] * (not paths)
+            if not paths:
+                merger.gaps.append(f"{name} holds no .json, .md or .html file.")
         for path in paths:
             try:
-                found, gaps = digests(_data(path))
+                found, gaps = digests(_read_bytes(path))
             except OSError as error:
                 merger.gaps.append(f"{path} cannot be read: {error.strerror}.")
             except read.Unreadable as error:
                 merger.gaps.append(f"{path} {error}.")
             else:
                 merger.add(found)
-                whole.add(path)
+                readable.add(path)
                 inherited += gaps
-    merger.gaps += [gap for gap in inherited if not gap.startswith(tuple(f"{p} " for p in whole))]
+    repaired = tuple(f"{path} " for path in readable)  # an earlier merge could not read these
+    merger.gaps += [gap for gap in inherited if not gap.startswith(repaired)]

@@ -1,4 +1,4 @@
-"""Several reports of one node, combined: a finding stands until its check has run again."""
+"""Combine several reports of one node: a finding stands until its check has run again."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from gpudiag.report import summary
 
 
 def combined(history: Sequence[Digest]) -> Digest:
-    """The newest digest, with what still stands of the others. The order given does not matter."""
+    """Return the newest digest plus the older results that no later run has superseded."""
     newest, *older = sorted(history, key=_precedence, reverse=True)
     if not older:
         return newest
@@ -25,18 +25,18 @@ def combined(history: Sequence[Digest]) -> Digest:
     results: dict[object, Result] = {}
     verdicts = [Verdict.PASS]
     for digest in (newest, *older):
-        standing = list(_standing(digest, last, described))
+        current = list(_still_valid(digest, last, described))
         own = {device.id: device for device in digest.devices}
-        for result in standing:
-            device, peer = (_place(own, name, devices) for name in (result.device, result.peer))
-            marks = tuple(finding.fingerprint for finding in result.findings)
-            if (key := (result.check, device, peer, result.status, marks)) not in results:
+        for result in current:
+            device, peer = (_new_id(own, name, devices) for name in (result.device, result.peer))
+            fingerprints = tuple(finding.fingerprint for finding in result.findings)
+            if (key := (result.check, device, peer, result.status, fingerprints)) not in results:
                 results[key] = replace(result, device=device, peer=peer)
                 if digest is not newest and result.family != "fleet":
                     totals[summary.word(result)] += 1
-        if _failed_strictly(digest) and any(each.status is Status.WARN for each in standing):
+        if _failed_strictly(digest) and any(each.status is Status.WARN for each in current):
             verdicts.append(Verdict.FAIL)
-        elif digest is newest and len(standing) == len(digest.results):
+        elif digest is newest and len(current) == len(digest.results):
             verdicts.append(digest.node.verdict or Verdict.INCOMPLETE)
     node = replace(
         newest.node,
@@ -63,7 +63,7 @@ def _last_runs(history: Sequence[Digest]) -> dict[str, datetime]:
     return last
 
 
-def _standing(digest: Digest, last: Mapping[str, datetime], newest: Digest) -> Iterator[Result]:
+def _still_valid(digest: Digest, last: Mapping[str, datetime], newest: Digest) -> Iterator[Result]:
     slots = {device.id: slot(device) for device in digest.devices}
     for result in digest.results:
         if result.check == "fleet.gpus" and result.judged and _gpus(newest) > _gpus(digest):
@@ -71,7 +71,7 @@ def _standing(digest: Digest, last: Mapping[str, datetime], newest: Digest) -> I
         if result.judged:
             key = key_of(result.check, slots, result.device, result.peer)
             found = max((t for t, keys in digest.checked.items() if key in keys), default=None)
-        else:  # it says that the node was not tested, which any later test of a device ends
+        else:  # "not tested" is superseded by any later test of a device
             key, found = ANY_DEVICE, None
         if key not in last or last[key] <= (found or digest.started):
             yield result
@@ -99,8 +99,8 @@ def _with_rates(device: Device, history: Sequence[Digest]) -> Device:
     return replace(device, measured=dict(rates.values()))
 
 
-def _place(own: Mapping[str, Device], name: str | None, devices: dict[str, Device]) -> str | None:
-    """The id among `devices` of what an earlier report called `name`. It is added if missing."""
+def _new_id(own: Mapping[str, Device], name: str | None, devices: dict[str, Device]) -> str | None:
+    """Return the id in `devices` of an earlier report's device `name`, adding it if missing."""
     if not name or name not in own:
         return name
     device = own[name]
@@ -109,8 +109,8 @@ def _place(own: Mapping[str, Device], name: str | None, devices: dict[str, Devic
         if device.id in taken:
             number = max(d.index for d in devices.values() if d.backend is device.backend) + 1
             device = replace(device, id=f"{device.backend}:{number}")
-        twins = (d.physical_id for d in devices.values() if d.uuid and d.uuid == device.uuid)
-        physical = next(twins, None)
+        same_gpu = (d.physical_id for d in devices.values() if d.uuid and d.uuid == device.uuid)
+        physical = next(same_gpu, None)
         if not physical and device.physical_id in {d.physical_id for d in devices.values()}:
             physical = f"earlier-{device.physical_id}"
         devices[slot(own[name])] = replace(device, physical_id=physical or device.physical_id)

@@ -1,4 +1,4 @@
-"""One report from many nodes' digests."""
+"""Merge the digests of many nodes into one report."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from gpudiag.model.report import Report, Verdict, decide, worst
 from gpudiag.report import summary
 from gpudiag.report.populations import populations
 
-_CLOCKS_DIFFER = timedelta(days=1)  # a report from further on would outlast every later one
+_MAX_CLOCK_SKEW = timedelta(days=1)  # a report dated further ahead would supersede all real ones
 
 
 class Merger:
@@ -30,7 +30,7 @@ class Merger:
 
     def add(self, digests: Iterable[Digest]) -> None:
         for digest in digests:
-            if digest.started > self.started + _CLOCKS_DIFFER:
+            if digest.started > self.started + _MAX_CLOCK_SKEW:
                 self.gaps.append(f"A report of {digest.node.id} is dated {digest.node.started_at}.")
             self._history.setdefault(digest.node.id, []).append(digest)
 
@@ -48,8 +48,8 @@ class Merger:
     def report(self, command: Sequence[str], seed: int = 0) -> Report:
         digests = [combined(self._history[name]) for name in sorted(self._history)]
         devices = tuple(device for digest in digests for device in digest.devices)
-        across = [*outliers(populations(devices)), *drift(digests)]
-        warned = {result.node for result in across}
+        comparisons = [*outliers(populations(devices)), *drift(digests)]
+        warned = {result.node for result in comparisons}
         sets: dict[frozenset[str], int] = {}
         nodes = tuple(
             replace(
@@ -79,5 +79,5 @@ class Merger:
             check_sets=tuple(tuple(sorted(keys)) for keys in sets),
             nodes=nodes,
             devices=devices,
-            results=(*(result for digest in digests for result in digest.results), *across),
+            results=(*(result for digest in digests for result in digest.results), *comparisons),
         )

@@ -8,20 +8,19 @@ from gpudiag.model.device import Device
 from gpudiag.model.result import Blame, Finding, Result, Status
 from gpudiag.report.populations import FEWEST, Population, centre_and_spread
 
-# However alike the peers are, less than this is not worth a node: in one rate, and on average.
-LEAST_ALONE, LEAST_TOGETHER = 0.07, 0.06
+# The smallest slowdown worth reporting, however uniform the peers: in one rate, and on average.
+MIN_SLOWDOWN, MIN_MEAN_SLOWDOWN = 0.07, 0.06
 FALSE_ALARMS = 0.01  # to be expected in a whole fleet, if its spread is normal
 _ACTION = (
     "Check it again, since other work on its host can do this. If it stays slow, look at its "
-    "clocks, "
-    "power limit and cooling with `nvidia-smi -q -d CLOCK,POWER,TEMPERATURE,PERFORMANCE`."
+    "clocks, power limit and cooling with `nvidia-smi -q -d CLOCK,POWER,TEMPERATURE,PERFORMANCE`."
 )
 Key = tuple[str, str]  # node and device
 Rate = tuple[Population, float]  # and the deviation from its median
 
 
-def _sets(rates: list[Rate]) -> Iterator[tuple[str, list[Rate]]]:
-    """A card that is slow in several rates stands out on average, where no one rate would."""
+def _groups(rates: list[Rate]) -> Iterator[tuple[str, list[Rate]]]:
+    """Yield groups of rates to average: a slow card can stand out there and in no single rate."""
     link = [rate for rate in rates if rate[0].check == "link.host"]
     card = [rate for rate in rates if rate[0].check != "link.host"]
     for name, members in (("all", rates if link and card else []), ("card", card), ("link", link)):
@@ -38,7 +37,7 @@ def outliers(populations: Sequence[Population]) -> Iterator[Result]:
             rates.setdefault(key, []).append((population, deviation))
     means: dict[tuple[str, str], list[tuple[Key, float]]] = {}
     for key, own in rates.items():
-        for name, members in _sets(own):
+        for name, members in _groups(own):
             mean = sum(deviation for _, deviation in members) / len(members)
             means.setdefault((devices[key].name, name), []).append((key, mean))
     trials = sum(map(len, rates.values())) + sum(map(len, means.values()))
@@ -47,13 +46,13 @@ def outliers(populations: Sequence[Population]) -> Iterator[Result]:
     slow = {
         key
         for key, own in rates.items()
-        if any(-deviation > max(LEAST_ALONE, sigmas * each.spread) for each, deviation in own)
+        if any(-deviation > max(MIN_SLOWDOWN, sigmas * each.spread) for each, deviation in own)
     }
     for averaged in means.values():
         if len(averaged) >= FEWEST:
             centre, spread = centre_and_spread([mean for _, mean in averaged])
-            bar = centre - max(LEAST_TOGETHER, sigmas * spread)
-            slow.update(key for key, mean in averaged if mean < bar)
+            threshold = centre - max(MIN_MEAN_SLOWDOWN, sigmas * spread)
+            slow.update(key for key, mean in averaged if mean < threshold)
     for key in sorted(slow, key=lambda key: min(deviation for _, deviation in rates[key])):
         yield _result(devices[key], rates[key])
 
@@ -66,8 +65,8 @@ def _result(device: Device, rates: list[Rate]) -> Result:
         f"It is {-deviation:.1%} slower than the median of {len(worst.values):,} like it in "
         f"{worst.title}: {worst.median * (1 + deviation):,.4g} against {worst.median:,.4g} "
         f"{worst.unit}, where the usual spread is {worst.spread:.1%}."
-        + f" Also {', '.join(others)}."
-        * bool(others)
     )
+    if others:
+        message += f" Also {', '.join(others)}."
     finding = Finding("slower-than-peers", Blame.HARDWARE, message, _ACTION, device.name)
     return fleet_result("fleet.outlier", Status.WARN, device.node, device.id, finding)

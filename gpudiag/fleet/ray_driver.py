@@ -1,4 +1,4 @@
-"""Submits a task to each node of a Ray cluster, and prints what comes back. ray.py reads that."""
+"""Submit a task to each node of a Ray cluster, and print the results as events for ray.py."""
 
 import contextlib
 import json
@@ -15,19 +15,20 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gpudiag.fleet.ray import MARK
-from gpudiag.fleet.scheduler import Order
+from gpudiag.fleet.scheduler import COMMAND_NOT_FOUND, NodeJob
 
 _REAL_HOME = "GPUDIAG_REAL_HOME"
-_IDLED_AWAY = 4  # a DeathReason: the autoscaler had no more use for it
+_AUTOSCALER_DRAIN_IDLE = 4  # Ray's DeathReason for a node that was scaled down
+_MAX_STDERR, _POLL_S = 8000, 0.5
 
 
-def _tell(**event: object) -> None:
+def _emit(**event: object) -> None:
     sys.stdout.buffer.write(b"\n" + MARK + json.dumps(event).encode() + b"\n")
     sys.stdout.buffer.flush()
 
 
 def _task() -> Callable[[list[str], bool], dict[str, Any]]:
-    """A local function travels as code, so a node that lacks gpudiag can say so."""
+    """Return the task as a local function: Ray pickles its code, so a node needs no gpudiag."""
 
     def check(command: list[str], has_gpus: bool) -> dict[str, Any]:
         import ctypes
@@ -37,7 +38,7 @@ def _task() -> Callable[[list[str], bool], dict[str, Any]]:
 
         import ray
 
-        def end_with_the_worker() -> None:
+        def die_with_parent() -> None:
             ctypes.CDLL(None).prctl(1, 15)  # PR_SET_PDEATHSIG, SIGTERM
 
         environ, granted = dict(os.environ), [str(number) for number in ray.get_gpu_ids()]
@@ -48,25 +49,26 @@ def _task() -> Callable[[list[str], bool], dict[str, Any]]:
         environ["PATH"] = f"{environ.get('PATH', os.defpath)}:{os.path.dirname(sys.executable)}"
         try:
             done = subprocess.run(
-                command, env=environ, capture_output=True, preexec_fn=end_with_the_worker
+                command, env=environ, capture_output=True, preexec_fn=die_with_parent
             )
         except OSError as error:
-            return {"code": 127, "out": "", "err": str(error), "granted": granted}
-        out, err = (text.decode(errors="replace") for text in (done.stdout, done.stderr[-8000:]))
+            return {"code": COMMAND_NOT_FOUND, "out": "", "err": str(error), "granted": granted}
+        out = done.stdout.decode(errors="replace")
+        err = done.stderr[-_MAX_STDERR:].decode(errors="replace")
         return {"code": done.returncode, "out": out, "err": err, "granted": granted}
 
     return check
 
 
-def _named(nodes: list[Any]) -> dict[str, Any]:
-    """By host, and the start of the id where a host has several. A dead one may be back."""
+def _by_name(nodes: list[Any]) -> dict[str, Any]:
+    """Name nodes by host, plus an id if it has several. Skip dead ones whose host has rejoined."""
     living = Counter(node["NodeManagerHostname"] for node in nodes if node["Alive"])
     named = {}
     for node in nodes:
         host = node["NodeManagerHostname"]
         if node["Alive"]:
             named[host if living[host] == 1 else f"{host}-{node['NodeID'][:8]}"] = node
-        elif not living[host] and node.get("DeathReason") != _IDLED_AWAY:
+        elif not living[host] and node.get("DeathReason") != _AUTOSCALER_DRAIN_IDLE:
             named[host] = node
     return named
 
@@ -75,38 +77,29 @@ def _free_gpus() -> dict[str, int]:
     with contextlib.suppress(ImportError, RuntimeError, ray.exceptions.RayError):  # as over ray://
         from ray._private.state import available_resources_per_node
 
-        return {
-            node: int(each.get("GPU", 0)) for node, each in available_resources_per_node().items()
-        }
+        available = available_resources_per_node()
+        return {node: int(each.get("GPU", 0)) for node, each in available.items()}
     return {}
 
 
-def _submit(order: Order, only: list[str] | None) -> dict[Any, tuple[str, int]]:
-    nodes, free, task = _named(ray.nodes()), _free_gpus(), ray.remote(_task())
+def _submit(job: NodeJob, only: list[str] | None) -> dict[Any, tuple[str, int]]:
+    nodes, free, task = _by_name(ray.nodes()), _free_gpus(), ray.remote(_task())
     with_gpus = [name for name, node in nodes.items() if node["Resources"].get("GPU")]
     dead = [name for name, node in nodes.items() if not node["Alive"]]
-    names = (
-        only if only is not None else [*dict.fromkeys(with_gpus + dead)] if with_gpus else [*nodes]
-    )
-    _tell(nodes=names)
+    default = list(dict.fromkeys(with_gpus + dead)) if with_gpus else list(nodes)
+    names = default if only is None else only
+    _emit(nodes=names)
     submitted = {}
     for name in names:
         if not (node := nodes.get(name)) or not node["Alive"]:
-            reason = "Ray has it as dead" if node else "Ray has no such node"
-            _tell(node=name, code="unavailable", reason=reason)
+            reason = "Ray lists it as dead" if node else "Ray has no such node"
+            _emit(node=name, code="unavailable", reason=reason)
             continue
         installed = int(node["Resources"].get("GPU", 0))
         here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        # With none free, it waits for them all.
-        wanted = {
-            "num_gpus": free.get(node["NodeID"]) or installed,
-            "num_cpus": 0,
-            "max_retries": 0,
-        }
-        reference = task.options(scheduling_strategy=here, **wanted).remote(
-            order.command(), installed > 0
-        )
-        submitted[reference] = name, installed
+        gpus = free.get(node["NodeID"]) or installed  # with none free, the task waits for them all
+        pinned = task.options(scheduling_strategy=here, num_gpus=gpus, num_cpus=0, max_retries=0)
+        submitted[pinned.remote(job.command(), installed > 0)] = name, installed
     return submitted
 
 
@@ -127,27 +120,24 @@ def _connect(address: str | None, own_home: str) -> None:
 
 
 def main() -> None:
-    told = json.loads(sys.argv[1])
+    settings = json.loads(sys.argv[1])
     try:
-        _connect(told["address"], told["home"])
+        _connect(settings["address"], settings["home"])
     except Exception as error:  # noqa: BLE001 - Ray raises many kinds, and each is for the user
         sys.exit(" ".join(str(error).split()))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     submitted: dict[Any, tuple[str, int]] = {}
     try:
-        order = Order(tuple(told["arguments"]), tuple(told["program"]), told["until"])
-        submitted = _submit(order, told["only"])
+        job = NodeJob(tuple(settings["arguments"]), tuple(settings["program"]), settings["until"])
+        submitted = _submit(job, settings["only"])
         while submitted:
-            for reference in ray.wait(list(submitted), timeout=0.5)[0]:
+            for reference in ray.wait(list(submitted), timeout=_POLL_S)[0]:
                 name, installed = submitted.pop(reference)
                 try:
-                    _tell(node=name, installed=installed, **ray.get(reference))
+                    _emit(node=name, installed=installed, **ray.get(reference))
                 except ray.exceptions.RayError as error:
-                    _tell(
-                        node=name,
-                        code="no-answer",
-                        reason=f"Ray lost its task ({type(error).__name__})",
-                    )
+                    reason = f"Ray lost its task ({type(error).__name__})"
+                    _emit(node=name, code="no-answer", reason=reason)
     finally:
         for reference in submitted:
             ray.cancel(reference, force=True)

@@ -1,4 +1,4 @@
-"""One run over a fleet: to its end, its deadline, or a signal."""
+"""Drive one fleet run until every node has reported, the deadline passes, or a signal comes."""
 
 import asyncio
 import contextlib
@@ -8,54 +8,48 @@ from collections.abc import Callable, Sequence
 from gpudiag.engine.interruption import Interruption
 from gpudiag.fleet.digest import Digest
 from gpudiag.fleet.merge import Merger
-from gpudiag.fleet.scheduler import Engine, NoFleet, Order, not_tested
+from gpudiag.fleet.scheduler import Engine, NodeJob, SchedulerError, not_tested
 from gpudiag.model.report import Verdict
 
-ProgressListener = Callable[
-    [int, int, int], None
-]  # nodes that are done, that have failed, and in all
+ProgressCallback = Callable[[int, int, int], None]  # the nodes done, failed, and in all
 
 
 class FleetRun:
-    def __init__(self, engine: Engine, merger: Merger, progress: ProgressListener) -> None:
+    def __init__(self, engine: Engine, merger: Merger, progress: ProgressCallback) -> None:
         self._engine, self._merger, self._progress = engine, merger, progress
-        self._due: set[str] = set()
+        self._outstanding: set[str] = set()
         self._total = self._failed = 0
         self._has_planned = False
         engine.planned, engine.arrived = self._planned, self._arrived
 
     def _planned(self, names: Sequence[str]) -> None:
-        self._due, self._total, self._has_planned = set(names), len(names), True
-        self._tell()
+        self._outstanding, self._total, self._has_planned = set(names), len(names), True
+        self._show_progress()
 
     def _arrived(self, digest: Digest) -> None:
         name = digest.node.id
-        self._due.discard(name)
+        self._outstanding.discard(name)
         self._engine.pending.pop(name, None)
         self._failed += digest.node.verdict is Verdict.FAIL
         self._merger.add_as_newest(digest)
-        self._tell()
+        self._show_progress()
 
-    def _tell(self, again_s: float = 0) -> None:
+    def _show_progress(self, every_s: float = 0) -> None:
         if self._has_planned:
-            self._progress(self._total - len(self._due), self._failed, self._total)
-        if again_s:
-            asyncio.get_running_loop().call_later(again_s, self._tell, again_s)
+            self._progress(self._total - len(self._outstanding), self._failed, self._total)
+        if every_s:
+            asyncio.get_running_loop().call_later(every_s, self._show_progress, every_s)
 
     async def run(
-        self, order: Order, only: Sequence[str] | None, interruption: Interruption
+        self, job: NodeJob, only: Sequence[str] | None, interruption: Interruption
     ) -> None:
-        """Raises NoFleet."""
-        loop, work = (
-            asyncio.get_running_loop(),
-            asyncio.ensure_future(self._engine.run(order, only)),
-        )
-
+        """Add a digest for every node to the merger, tested or not. Raises SchedulerError."""
+        loop = asyncio.get_running_loop()
+        work = asyncio.ensure_future(self._engine.run(job, only))
         stop = functools.cache(work.cancel)  # once: a second signal must not cut the clean-up short
-
-        self._tell(again_s=1)  # a log is told only now and then, and must catch up
+        self._show_progress(every_s=1)  # progress in a log is rate-limited, so repeat it
         interruption.on_signal = lambda: loop.call_soon_threadsafe(stop)
-        loop.call_later(0 if interruption.signal else order.seconds_left, stop)
+        loop.call_later(0 if interruption.signal else job.seconds_left, stop)
         try:
             with contextlib.suppress(asyncio.CancelledError):
                 await work
@@ -63,8 +57,8 @@ class FleetRun:
             interruption.on_signal = None
         cause = interruption.signal.name if interruption.signal else "the deadline"
         if not self._has_planned:
-            raise NoFleet(f"The scheduler had not listed its nodes when {cause} came.")
-        for name in sorted(self._due):
+            raise SchedulerError(f"The scheduler had not listed its nodes when {cause} came.")
+        for name in sorted(self._outstanding):
             doing = self._engine.pending.get(name, "it had not answered")
             code = "cancelled" if interruption.signal else "deadline"
             self._arrived(not_tested(name, code, f"{doing} when {cause} came"))

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.product import ROOT
 
-# What a node does is said by a file of its name: hang, fail, lack or junk. With none it passes.
+# A file named after a node says what it does: hang, fail, lack (gpudiag) or junk. Else it passes.
 NODE = """
 import json, os, random, sys, time
 from pathlib import Path
@@ -41,7 +41,7 @@ def nodes(gpudiag):
                 (self.folder / name).write_text(task)
 
         def runs(self, name):
-            """The process ids."""
+            """Return the process id of each run on that node."""
             path = self.folder / f"{name}.started"
             return path.read_text().split() if path.exists() else []
 

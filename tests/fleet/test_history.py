@@ -21,7 +21,7 @@ def run(day, only=None, *, broken=False, gpus=2, **changes):
 
 
 def verdicts(*reports):
-    """Of every order, merged at once, and with the first two merged beforehand."""
+    """Collect the verdicts of merging in every order, both at once and in two stages."""
     found = set()
     for first, second, *rest in itertools.permutations(reports):
         found.add(merged([first, second, *rest]).verdict)
@@ -51,7 +51,7 @@ def test_a_pass_in_the_same_second_clears_nothing():
 
 
 def test_another_gpu_under_the_same_number_clears_nothing():
-    """As under CUDA_VISIBLE_DEVICES=1."""
+    """CUDA_VISIBLE_DEVICES=1 makes the second GPU cuda:0."""
     later = run(2, gpus=1)
     for device in later["devices"]:
         device.update(pci="0000:01:06.0", uuid="anon-0000000000000001")

@@ -78,7 +78,7 @@ def test_one_slow_rate_is_enough_where_peers_are_alike():
 
 
 @pytest.mark.parametrize("reason", ["model", "busy", "level", "faster"])
-def test_only_like_is_held_against_like(reason):
+def test_only_comparable_gpus_are_compared(reason):
     reports = nodes(10, gpus=1, noise=0.005)
     metrics = result(reports[0], "memory.patterns")["metrics"]
     metrics["bandwidth_gbps"] *= 1.3 if reason == "faster" else 0.7

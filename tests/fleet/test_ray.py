@@ -51,9 +51,8 @@ cluster.shutdown()
 @pytest.fixture
 def environ(gpudiag):
     """Any HTTP request of Ray's goes to a socket of ours, and fails the test."""
-    folder = tempfile.TemporaryDirectory(
-        prefix="r", dir="/tmp", ignore_cleanup_errors=True
-    )  # sockets need short paths
+    # Sockets need short paths.
+    folder = tempfile.TemporaryDirectory(prefix="r", dir="/tmp", ignore_cleanup_errors=True)
     with folder, socket.create_server(("127.0.0.1", 0)) as proxy:
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         gpudiag.environ |= {"http_proxy": address, "https_proxy": address, "no_proxy": "127.0.0.1"}
@@ -66,9 +65,8 @@ def environ(gpudiag):
 
 @pytest.fixture
 def cluster(gpudiag, environ):
-    (gpudiag.home / "ray_bootstrap_config.yaml").write_text(
-        "provider: {type: local}"
-    )  # as in ray_driver
+    # As in ray_driver.py, this keeps Ray from asking the clouds' metadata services.
+    (gpudiag.home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     environ["RAY_USAGE_STATS_REPORT_URL"] = "none:"  # or it would report that they are off
     names, pipes = ("n1", "n2", "n3"), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(

@@ -147,17 +147,10 @@ def test_a_gpu_that_slurm_gives_and_the_node_lacks_is_a_failure(gpudiag, start):
 
 def test_slurm_reads_our_lists_and_says_what_is_wrong_with_others(gpudiag, start):
     cluster = start(1)
-    names = [
-        *(f"gpu{n:02}" for n in (1, 2, 3, 9, 10, 99, 100)),
-        "gpu7",
-        "r1n1",
-        "r1n2",
-        "login",
-        "007",
-    ]
-    assert sorted(cluster.ask("scontrol", "show", "hostnames", hostlist(names)).split()) == sorted(
-        names
-    )
+    names = [f"gpu{n:02}" for n in (1, 2, 3, 9, 10, 99, 100)]
+    names += ["gpu7", "r1n1", "r1n2", "login", "007"]
+    expanded = cluster.ask("scontrol", "show", "hostnames", hostlist(names)).split()
+    assert sorted(expanded) == sorted(names)
     for words, says in [
         (("-p", "none"), "no node in none"),
         ((), "Give --partition"),

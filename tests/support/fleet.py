@@ -40,7 +40,7 @@ def node(name, rng, *, gpus=8, noise=0.02, slow=(), started_at="2024-01-01T00:00
 
 
 def write(folder, count, stragglers, seed=1):
-    """Returns the planted ones, as pairs of node and device."""
+    """Write a report for each node. Return the planted stragglers, as (node, device)."""
     rng, names = random.Random(seed), [f"gpu{number:05}" for number in range(count)]
     planted = {name: rng.randrange(8) for name in rng.sample(names, stragglers)}
     for name in names:
@@ -50,7 +50,7 @@ def write(folder, count, stragglers, seed=1):
 
 
 def outcomes(report):
-    """By node: its verdict, and the codes of the findings of the fleet's own."""
+    """Map each node to its verdict, followed by the codes of its fleet.* findings."""
     said = {node["id"]: [node["verdict"]] for node in report["nodes"]}
     for result in report["results"]:
         if result["check"].startswith("fleet."):

@@ -45,7 +45,7 @@ PartitionName=all Nodes=ALL Default=YES State=UP
 def until(condition, seconds=60):
     limit = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < limit, "it did not come about"
+        assert time.monotonic() < limit, "timed out waiting for the condition"
         time.sleep(0.05)
     return value
 
@@ -63,7 +63,7 @@ class Cluster:
         self.folder, self._daemons = folder, []
         self.environ = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": PATH}
         port, *ports = free_ports(1 + len(names))
-        host, gres = socket.gethostname().partition(".")[0], f" Gres=gpu:{gpus}" * bool(gpus)
+        host, gres = socket.gethostname().partition(".")[0], f" Gres=gpu:{gpus}" if gpus else ""
         nodes = [
             f"NodeName={name} NodeHostname={host} NodeAddr=127.0.0.1 Port={each} CPUs=2 "
             f"RealMemory=100{gres}\n"
@@ -97,7 +97,7 @@ class Cluster:
         return subprocess.run(command, env=self.environ, capture_output=True, text=True).stdout
 
     def kill(self, name=""):
-        """A node's daemon and all that it runs, as a power cut would; or the whole cluster."""
+        """Kill a node's daemon and its jobs, as a power cut would; or the whole cluster."""
         for pid in filter(str.isdigit, os.listdir("/proc")):
             environ = process_tree.environment(pid)
             links = list(_open_files(pid))
@@ -116,7 +116,7 @@ class Cluster:
 
 
 def _open_files(pid):
-    """Of one of Slurm's own processes, which may be closing them."""
+    """Yield the open files of a Slurm process, which may be closing them."""
     with contextlib.suppress(OSError):
         is_slurms = process_tree.read(pid, "comm").startswith(b"slurm")
         for name in os.listdir(f"/proc/{pid}/fd") if is_slurms else ():
@@ -126,9 +126,10 @@ def _open_files(pid):
 
 @contextlib.contextmanager
 def cluster(names, gpus=0):
+    short = "/tmp"  # sockets need short paths
     with tempfile.TemporaryDirectory(
-        prefix="slurm-", dir="/tmp", ignore_cleanup_errors=True
-    ) as folder:  # sockets need short paths
+        prefix="slurm-", dir=short, ignore_cleanup_errors=True
+    ) as folder:
         made = Cluster(Path(folder), names, gpus)
         try:
             made.start()

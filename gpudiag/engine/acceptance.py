@@ -1,4 +1,4 @@
-"""Findings that a site knows of and lives with. They stay in the report, and stop counting."""
+"""Findings that a site has accepted: they stay in the report but do not affect the verdict."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ class Rule:
 
 
 def accept(result: Result, rules: Sequence[Rule]) -> Result:
-    """What did not run cannot be accepted, as that would pass it untested."""
+    """Mark the findings that a rule covers. A check that did not run can never be accepted."""
     if not (result.judged and result.findings):
         return result
     findings = tuple(

@@ -1,4 +1,4 @@
-"""Which of the devices get checked."""
+"""Choose the devices to check."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ class UnknownDevice(Exception):
 
 
 def named(devices: Sequence[Device], name: str, apis: Sequence[Api]) -> list[Device]:
-    """An id names one entry. A physical id, a pseudonym, a UUID or its start name a whole GPU."""
+    """Resolve a name: an id is one entry; a physical id, pseudonym or UUID prefix a whole GPU."""
     wanted = name.lower()
     uuid = wanted.removeprefix("gpu-").removeprefix("mig-")
     physical = {

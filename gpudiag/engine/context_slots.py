@@ -1,4 +1,4 @@
-"""How many of our contexts a device, and how many workers the host, may hold at once."""
+"""Limit the number of our contexts on each device, and of workers on the host."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping

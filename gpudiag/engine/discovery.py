@@ -1,4 +1,4 @@
-"""Asking each API for its devices, in workers, as even that can crash or hang."""
+"""List each API's devices. This runs in workers, because even listing can crash or hang."""
 
 import asyncio
 import os
@@ -27,7 +27,7 @@ _STEP = Step(probe)
 
 
 @dataclass(frozen=True)
-class _Trouble:
+class _ListingFailure:
     outcome: Outcome
     attempt: Attempt | None
     seconds: float = 0.0
@@ -38,7 +38,7 @@ class Discovery:
         self._names = [*map(str, request.backends), NVML] if request.lists_devices else []
         self._request, self._pool, self._node = request, pool, node
         self._listings: dict[str, Listing] = {}
-        self._troubles: dict[str, _Trouble] = {}
+        self._failures: dict[str, _ListingFailure] = {}
 
     async def run(self) -> None:
         await asyncio.gather(*map(self._ask, self._names))
@@ -50,18 +50,16 @@ class Discovery:
     async def _ask(self, name: str) -> None:
         started = time.monotonic()
         attempt, worker = await self._pool.submit(_STEP, self._bench(name))
-        outcome = abnormal_outcome(_STEP, attempt)
+        outcome, detail = abnormal_outcome(_STEP, attempt), attempt.ending.detail
         if not outcome:
             self._listings[name] = returned(_STEP, attempt)
         elif outcome.skip_reason is SkipReason.NOT_APPLICABLE:
-            self._listings[name] = Listing(
-                note=outcome.summary, error=attempt.ending.detail or None
-            )
+            self._listings[name] = Listing(note=outcome.summary, error=detail or None)
         else:
-            self._listings[name] = Listing(note=outcome.summary, error=attempt.ending.detail)
-            self._troubles[name] = _Trouble(outcome, attempt, time.monotonic() - started)
-        of_use = name == Backend.CUDA or (name == NVML and self._request.looks_around)
-        if of_use and worker and not outcome:
+            self._listings[name] = Listing(note=outcome.summary, error=detail)
+            self._failures[name] = _ListingFailure(outcome, attempt, time.monotonic() - started)
+        reusable = name == Backend.CUDA or (name == NVML and self._request.looks_around)
+        if reusable and worker and not outcome:
             self._pool.keep_spare(name, worker, attempt)
         else:
             self._pool.release_soon(worker, attempt)
@@ -70,7 +68,7 @@ class Discovery:
             await self._ask_each_icd()
 
     async def _ask_each_icd(self) -> None:
-        """The loader starts every driver at once, so one that dies hides all the others."""
+        """List each OpenCL driver alone: loaded together, one that crashes hides the others."""
         registered = list({icd.library: icd for icd in icds.registered(os.environ)}.values())
         if len(registered) < 2:
             return
@@ -86,32 +84,31 @@ class Discovery:
             elif outcome.status is Status.FAIL:
                 message = (
                     f"The OpenCL driver {icd.library} fails on loading: {attempt.ending}. "
-                    "That takes every OpenCL program with it, whatever device it wants."
+                    "That breaks every OpenCL program, whichever device it uses."
                 )
                 action = f"Reinstall that driver, or remove it from {icd.named_by}."
                 mark = os.path.basename(icd.library)
                 findings.append(
                     Finding("icd-crash", Blame.SETUP, message, action, mark, icd.named_by)
                 )
-        whole = self._troubles[Backend.OPENCL]
+        whole = self._failures[Backend.OPENCL]
         if findings:
-            self._troubles[Backend.OPENCL] = whole = replace(whole, outcome=failed(*findings))
+            self._failures[Backend.OPENCL] = whole = replace(whole, outcome=failed(*findings))
         self._listings[Backend.OPENCL] = Listing(note=whole.outcome.summary, devices=tuple(devices))
 
     def results(self, stopped: str) -> list[Result]:
-        """Only of the APIs that went wrong. One that is not there has not gone wrong."""
+        """Return a result for each API whose listing failed. An absent API is not a failure."""
         running = {bench.check: ending for bench, ending in self._pool.whereabouts()}
         for name in self._names:
             if name not in self._listings:
                 ending = running.get(PREFIX + name)
+                attempt = Attempt(ending) if ending else None
                 self._listings[name] = Listing(note=stopped)
-                self._troubles[name] = _Trouble(
-                    blocked(stopped), Attempt(ending) if ending else None
-                )
-        return [self._result(name) for name in self._names if name in self._troubles]
+                self._failures[name] = _ListingFailure(blocked(stopped), attempt)
+        return [self._result(name) for name in self._names if name in self._failures]
 
     def _result(self, name: str) -> Result:
-        found = self._troubles[name]
+        found = self._failures[name]
         outcome = found.outcome
         # A hang may be the GPU's, whichever API met it, unless one driver alone was to blame.
         hung = found.attempt and found.attempt.ending.hung and not self._listings[name].devices
@@ -128,10 +125,10 @@ class Discovery:
         )
 
     def may_hide(self, name: str) -> bool:
-        """Whether a device that is not listed may be one that is broken, rather than mistyped."""
+        """Whether the unlisted device `name` may be a broken GPU rather than a typing mistake."""
         cuda = self._listings.get(Backend.CUDA)
-        if self._troubles or not cuda or cuda.devices:
-            return bool(self._troubles)
+        if self._failures or not cuda or cuda.devices:
+            return bool(self._failures)
         has_nvidia = cuda.error or any(c.vendor == pci.NVIDIA for c in pci.cards(Tree(os.environ)))
         return bool(
             has_nvidia

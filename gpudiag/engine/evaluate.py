@@ -1,4 +1,4 @@
-"""From the record of a check's attempts to its outcome. Pure, so recordings can be replayed."""
+"""Turn a check's attempts into its outcome. Pure, so that recordings can be replayed."""
 
 import contextlib
 import itertools
@@ -22,23 +22,23 @@ _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGXCPU",
 
 
 def evaluate(check: Check, record: Sequence[Sequence[Attempt]]) -> tuple[Outcome, Attempt]:
-    """The outcome, and the attempt that says most about it."""
+    """Return the check's outcome, and the attempt that best explains it."""
     for step, attempts in zip(check.steps, record, strict=False):
         for attempt in attempts:
             if outcome := abnormal_outcome(step, attempt):
                 return outcome, attempt
     every = [attempt for attempts in record for attempt in attempts]
-    telling = next((a for a in every if a.ending.how is not How.RETURNED), every[-1])
+    decisive = next((a for a in every if a.ending.how is not How.RETURNED), every[-1])
     try:
         seen = [_seen(step, attempts) for step, attempts in zip(check.steps, record, strict=True)]
         with contextlib.redirect_stdout(sys.stderr):  # a plugin's judge may print
             outcome = check.judge(*seen)
-        return _fit_for_a_report(outcome), telling
+        return _validated(outcome), decisive
     except (Exception, SystemExit) as error:  # noqa: BLE001 (one judge's bug must not cost the whole report)
-        return _our_bug(f"{type(error).__name__}: {error}"), telling
+        return _internal_error(f"{type(error).__name__}: {error}"), decisive
 
 
-def _fit_for_a_report(outcome: Outcome) -> Outcome:
+def _validated(outcome: Outcome) -> Outcome:
     if not isinstance(outcome, Outcome):
         raise TypeError(f"its judge returned {outcome!r:.40}")
     metrics = {
@@ -86,14 +86,14 @@ def _seen(step: Step, attempts: Sequence[Attempt]) -> object:
 
 
 def crashed_as_foreseen(step: Step, attempt: Attempt) -> bool:
-    """The probe did not return, at a place where the step foresees that."""
+    """Whether the probe crashed, hung or raised at the step's `may_crash_at` place."""
     ending = attempt.ending
     foreseen = step.may_crash_at is not None and ending.place.startswith(step.may_crash_at)
     return foreseen and ending.how not in (How.RETURNED, How.UNKILLABLE)
 
 
 def obstacle(output: str) -> Outcome | None:
-    """What a failed process's output shows to keep every kernel from running on its device."""
+    """Return a blocked outcome if a worker's output shows that no kernel can run at all."""
     if not (advice := failures.obstacle_in(output)):
         return None
     finding = Finding(advice.code, advice.blame, advice.meaning, advice.action)
@@ -101,7 +101,7 @@ def obstacle(output: str) -> Outcome | None:
 
 
 def abnormal_outcome(step: Step, attempt: Attempt) -> Outcome | None:
-    """The outcome of an attempt that leaves the judge nothing to judge."""
+    """Return the outcome of an attempt that ended abnormally, or None if it can be judged."""
     ending, raised = attempt.ending, attempt.raised
     if ending.how is How.RETURNED:
         return None
@@ -114,14 +114,16 @@ def abnormal_outcome(step: Step, attempt: Attempt) -> Outcome | None:
     if ending.how is How.SIGNAL and ending.detail in _FROM_OUTSIDE:
         return _killed(ending)
     if not ending.call:
-        return _stalled(ending) if ending.hung else _our_bug(f"its worker ended with {ending}")
+        return (
+            _stalled(ending) if ending.hung else _internal_error(f"its worker ended with {ending}")
+        )
     if crashed_as_foreseen(step, attempt):
         return None
-    return failed(_driver_error(raised, ending) if raised else _death(ending))
+    return failed(_driver_error(raised, ending) if raised else _crash_or_hang(ending))
 
 
 def _may_come_from_a_limit(step: Step, attempt: Attempt) -> bool:
-    """No limit explains a fault of the hardware, or the fault that a step sets out to cause."""
+    """A host limit explains neither a hardware error nor the fault that a step provokes."""
     ending, raised = attempt.ending, attempt.raised
     if ending.how is How.UNKILLABLE:
         return False
@@ -146,7 +148,7 @@ def _not_the_drivers_fault(raised: Raised) -> Outcome:
     if raised.cause is ErrorKind.BLOCKED:
         return blocked(raised.message)
     if raised.cause is ErrorKind.BUG:
-        return _our_bug(raised.message)
+        return _internal_error(raised.message)
     message = f"{raised.message}: the device is full, or another process has it to itself."
     action = "Rerun when the device has 1 GiB free. `nvidia-smi` shows who holds an NVIDIA GPU."
     finding = Finding("device-unavailable", Blame.SETUP, message, action)
@@ -161,7 +163,7 @@ def _driver_error(raised: Raised, ending: Ending) -> Finding:
     return Finding(advice.code, advice.blame, message, advice.action, mark)
 
 
-def _death(ending: Ending) -> Finding:
+def _crash_or_hang(ending: Ending) -> Finding:
     if ending.how is How.UNKILLABLE:
         message = f"The driver hung: {ending}. The process cannot be killed."
         action = "Read the kernel log (dmesg). The device needs a reset, or the machine a reboot."
@@ -195,6 +197,6 @@ def _stalled(ending: Ending) -> Outcome:
     return _error("worker-stalled", Blame.UNKNOWN, message, action)
 
 
-def _our_bug(what: str) -> Outcome:
+def _internal_error(what: str) -> Outcome:
     action = "This says nothing about the device. Send the JSON report to the check's authors."
     return _error("internal-error", Blame.UNKNOWN, f"The check itself failed: {what}.", action)

@@ -1,4 +1,4 @@
-"""Which entries, of different APIs, are one GPU."""
+"""Work out which device entries, from different APIs, are the same physical GPU."""
 
 from collections.abc import Sequence
 from dataclasses import replace

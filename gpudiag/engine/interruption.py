@@ -1,4 +1,4 @@
-"""Signals that ask the run to stop, noted instead of obeyed, so that there is still a report."""
+"""Record SIGINT, SIGTERM and SIGHUP instead of dying, so that a report is still written."""
 
 import signal
 import threading
@@ -21,7 +21,7 @@ class Interruption:
             threading.Thread(target=self._wait_for_sigint, daemon=True).start()
 
     def _wait_for_sigint(self) -> None:
-        """A handler is not told who sent a signal, and only a terminal's Ctrl-C ends us by it."""
+        """Use sigwaitinfo, which names the sender: only a terminal's Ctrl-C is raised again."""
         while info := signal.sigwaitinfo([signal.SIGINT]):
             if ctrl_c.is_from_the_terminal(info):
                 ctrl_c.note()

@@ -28,7 +28,7 @@ class Job:
             words += [word for device in self.devices for word in ("--device", device.id)]
             words += ["--seed", str(request.seed)]
             words += _extent(request.options) if self.check.hardware else []
-        else:  # how serious its findings are depends on what was asked for
+        else:  # a host check's severity depends on these flags
             words += [self.check.name, *(["--backend", request.backend] if request.backend else [])]
             words += ["--python", request.options.python] if request.options.python else []
         words += ["--provoke"] if self.check.provokes else []
@@ -37,7 +37,7 @@ class Job:
 
 
 def _extent(options: Options) -> list[str]:
-    """The flags that decide how much a check of the hardware does."""
+    """Return the flags that decide how much work a hardware check does."""
     words = [] if options.level is Level.STANDARD else ["--level", str(options.level)]
     words += ["--max-memory", str(options.max_memory)] if options.max_memory else []
     return words + (["--duration", f"{options.duration:g}"] if options.duration else [])
@@ -65,6 +65,6 @@ def _groups(scope: Scope, devices: Sequence[Device]) -> Sequence[tuple[Device, .
 
 
 def _peer(device: Device, devices: Sequence[Device]) -> tuple[Device, ...]:
-    """The next device that the same worker can load."""
+    """Return the next device that the same worker can load, if there is one."""
     ring = [d for d in devices if d.backend is device.backend and d.icd == device.icd]
     return (ring[(ring.index(device) + 1) % len(ring)],) if len(ring) > 1 else ()

@@ -1,4 +1,4 @@
-"""What the engine is asked to do, and whom it tells of its progress."""
+"""A request to the engine, and the listener for its progress."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -52,7 +52,7 @@ class Request:
 
     @property
     def backends(self) -> tuple[Backend, ...]:
-        """Those to load: one that was not asked for must not be able to spoil the run."""
+        """The backends to load. One that was not asked for must not be able to break the run."""
         if self.backend:
             return (self.backend,)
         all_by_id = all(":" in name for name in self.devices) and self.expect_gpus is None

@@ -31,7 +31,7 @@ from gpudiag.workers.pool import WorkerPool
 
 
 def run(request: Request, interruption: Interruption, progress: ProgressListener) -> Report:
-    """Raises UnknownDevice; everything else that goes wrong is in the report."""
+    """Run the request. Raises UnknownDevice; every other failure goes into the report."""
     try:
         scratch = folders.make_scratch(os.environ)
     except folders.NoScratch as error:
@@ -80,9 +80,8 @@ class _Run:
         await self._discovery.run()
         self._chosen = self._choose(self._discovery.devices())
         if task := self._request.task:
-            device = task.choose(
-                self._chosen if self._request.devices else self._discovery.devices()
-            )
+            candidates = self._chosen if self._request.devices else self._discovery.devices()
+            device = task.choose(candidates)
             self._chosen = [device] if device else []
             if device:
                 self._progress.started(f"{task.planned[0].partition('.')[0]} on {device.id}")
@@ -118,8 +117,7 @@ class _Run:
             return results
         if (expected := self._request.expect_gpus) is not None:
             outcome = judge_count(self._discovery.devices(), pci.cards(Tree(os.environ)), expected)
-            count = to_result("setup.gpu-count", outcome, node=self._node)
-            results.append(count)
+            results.append(to_result("setup.gpu-count", outcome, node=self._node))
         return results + self._scheduler.results(stopped)
 
     def _gaps(self, results: Sequence[Result]) -> Iterator[str]:
@@ -138,7 +136,7 @@ class _Run:
         elif self._chosen[0].kind is DeviceKind.CPU and not (request.allow_cpu or request.devices):
             advice = "" if request.expect_gpus else " --allow-cpu accepts that."
             yield f"No GPU was found, so only the CPU was checked.{advice}"
-        tried = [r for r in results if r.judged or r.unfinished]  # the latter say why not
+        tried = [r for r in results if r.judged or r.unfinished]  # an unfinished result says why
         ran = {name for result in tried for name in (result.device, result.peer)}
         tested = {device.physical_id for device in self._chosen if device.id in ran}
         of_host = any(result.judged and not result.device for result in results)

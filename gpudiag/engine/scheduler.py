@@ -1,4 +1,4 @@
-"""Running jobs: devices in parallel, and on each the shared worker, then the others."""
+"""Run jobs on all devices in parallel: on each, the shared worker's first, then the rest."""
 
 import asyncio
 import time
@@ -40,7 +40,7 @@ class Scheduler:
         self._inventory = inventory
         self.facts: dict[str, object] = {}
         self._results: dict[Job, Result] = {}
-        self._before: dict[Job, Attempt] = {}  # the first step of each check that looks around
+        self._before: dict[Job, Attempt] = {}  # the first step of each AROUND check
         self._given_up: dict[str, str] = {}  # device id: why
         self._hangs: Counter[str] = Counter()
         self._devices = {device for job in jobs for device in job.devices}
@@ -57,32 +57,32 @@ class Scheduler:
             elif job.check.isolation is Isolation.AROUND:
                 around.append(job)
             else:
-                room = job.devices[0].physical_id if job.devices else HOST
-                groups.setdefault(room, []).append(job)
-        await self._look_before(around)
+                slot = job.devices[0].physical_id if job.devices else HOST
+                groups.setdefault(slot, []).append(job)
+        await self._run_before_steps(around)
         await asyncio.gather(*map(self._run_group, groups.values()))
-        await self._look_after()
+        await self._run_after_steps()
 
-    async def _look_before(self, jobs: Sequence[Job]) -> None:
+    async def _run_before_steps(self, jobs: Sequence[Job]) -> None:
         for job in filter(self._begin, jobs):
-            attempt = await self._look(job, 0)
+            attempt = await self._run_around_step(job, 0)
             if outcome := abnormal_outcome(job.check.steps[0], attempt):
                 self._record(job, outcome, attempt)
             else:
                 self._before[job] = attempt
 
-    async def _look_after(self) -> None:
+    async def _run_after_steps(self) -> None:
         for job in self._before:  # even on a device that was given up: its counters may say why
-            started, after = time.monotonic(), await self._look(job, 1)
+            started, after = time.monotonic(), await self._run_around_step(job, 1)
             self._record(job, *evaluate(job.check, [[self._before[job]], [after]]), started)
 
     def results(self, stopped: str) -> list[Result]:
-        """One for every job. `stopped` says why any may be unfinished."""
+        """Return a result for every job. `stopped` is the reason given for unfinished ones."""
         running = {(b.check, b.devices): ending for b, ending in self._pool.whereabouts()}
         for job, before in self._before.items():
             if job not in self._results:
                 outcome, _ = evaluate(job.check, [[before], [before]])
-                if outcome.status is Status.FAIL:  # it was so beforehand
+                if outcome.status is Status.FAIL:  # the counters were already bad before the run
                     self._record(job, outcome, before)
         for job in self._jobs:
             if job not in self._results:
@@ -112,22 +112,20 @@ class Scheduler:
         return needs
 
     async def _run_group(self, jobs: Sequence[Job]) -> None:
-        by_company = {
-            kind: [job for job in jobs if job.check.isolation is kind] for kind in Isolation
-        }
-        shared = by_company[Isolation.SHARED]
+        by_isolation = {each: [j for j in jobs if j.check.isolation is each] for each in Isolation}
+        shared = by_isolation[Isolation.SHARED]
         for devices in dict.fromkeys(job.devices for job in shared):
             together = [job for job in shared if job.devices == devices]
             async with self._slots.hold(self._needs(together[0])):
                 await self._run_together(together)
         # The longest first, so that none of them is left to run by itself at the end.
-        isolated = sorted(by_company[Isolation.ISOLATED], key=lambda job: -len(job.check.steps))
+        isolated = sorted(by_isolation[Isolation.ISOLATED], key=lambda job: -len(job.check.steps))
         await asyncio.gather(*map(self._run_apart, isolated))
-        for job in by_company[Isolation.ALONE]:
+        for job in by_isolation[Isolation.ALONE]:
             await self._run_apart(job)
 
-    async def _look(self, job: Job, step: int) -> Attempt:
-        """One worker, which holds no context, does this for all devices."""
+    async def _run_around_step(self, job: Job, step: int) -> Attempt:
+        """Run a step of an AROUND check. One worker, with no context, serves all devices."""
         spare = self._pool.take_spare(NVML)
         attempt, worker = await self._pool.submit(job.check.steps[step], self._bench(job), spare)
         if worker and attempt.ending.how in (How.RETURNED, How.RAISED):
@@ -155,8 +153,8 @@ class Scheduler:
                 worker = worker or self._pool.take_spare(Backend.CUDA)
             attempt, worker = await self._pool.submit(job.check.steps[0], self._bench(job), worker)
             outcome, _ = evaluate(job.check, [[attempt]])
-            # Recorded at once, so that a deadline during the second try cannot lose a failure.
-            suspects = [] if job.check.hardware else before[:]  # a bit flips in any company
+            # Record now, so that a deadline during the retry cannot lose the failure.
+            suspects = [] if job.check.hardware else before[:]  # no check causes a hardware fault
             result = self._record(job, outcome, attempt, started, suspects)
             before.append(job)
             harmless = not job.devices and attempt.ending.how is How.RETURNED
@@ -170,7 +168,7 @@ class Scheduler:
 
     async def _try_alone(self, job: Job, before: Sequence[Job]) -> None:
         outcome, attempt = await self._in_fresh_processes(job)
-        self._note_damage(job, attempt)
+        self._give_up_if_stuck(job, attempt)
         result = self._results[job]
         if outcome.status is Status.FAIL:
             self._results[job] = replace(result, rerun=job.rerun(self._request))
@@ -179,7 +177,7 @@ class Scheduler:
             message = f"It fails only after {names}: alone, in a fresh process, it passed."
             action = (
                 "Rerun it a few times. If it always fails, earlier work leaves bad state in the "
-                "driver; if not, the fault comes and goes."
+                "driver; if not, the fault is intermittent."
             )
             finding = Finding("fails-in-company", Blame.UNKNOWN, message, action)
             both = replace(outcome, findings=(finding,))
@@ -187,6 +185,7 @@ class Scheduler:
             self._results[job] = replace(result, findings=result.findings + added)
 
     def _bench(self, job: Job) -> Bench:
+        all_queues = job.check.isolation is Isolation.SHARED and self._request.needs_streams
         return Bench(
             check=job.check.name,
             seed=self._request.seed,
@@ -196,9 +195,7 @@ class Scheduler:
             inventory=Inventory() if job.devices else self._inventory,
             icd=job.devices[0].icd if job.devices else None,
             plugin=job.check.file,
-            few_queues=not (
-                job.check.isolation is Isolation.SHARED and self._request.needs_streams
-            ),
+            few_queues=not all_queues,
         )
 
     def _abandoned(self, job: Job) -> str | None:
@@ -230,12 +227,12 @@ class Scheduler:
         )
         self.facts.update(outcome.facts)
         if attempt:
-            self._note_damage(job, attempt)
+            self._give_up_if_stuck(job, attempt)
         self._progress.finished(str(job), result)
         return result
 
-    def _note_damage(self, job: Job, attempt: Attempt) -> None:
-        """Give up on a device where further checks would only fail, or wait, in the same way."""
+    def _give_up_if_stuck(self, job: Job, attempt: Attempt) -> None:
+        """Give up on a device on which further checks would only fail or hang in the same way."""
         if not job.devices or attempt.ending.how is How.RETURNED:
             return
         device = job.devices[0]

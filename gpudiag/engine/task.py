@@ -1,4 +1,4 @@
-"""Work on one device that decides as it goes what to run next, and so cannot be a check."""
+"""Work on one device whose next step depends on earlier results, unlike a check's."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Task(ABC):
     @property
     @abstractmethod
     def without_device(self) -> str:
-        """The sentence that says why it did not run."""
+        """The message for the report when no device suits the task."""
 
     @abstractmethod
     async def run(self, pool: WorkerPool, device: Device) -> None: ...

@@ -1,4 +1,4 @@
-"""What a probe is given."""
+"""Bench: the devices, options, seed and scratch folder that a probe is given."""
 
 import random
 from collections.abc import Mapping
@@ -13,12 +13,12 @@ from gpudiag.model.result import Ending
 from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.level import Level
 
-_standing: dict[str, Context] = {}
+_shared_contexts: dict[str, Context] = {}
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the command line has to say to probes."""
+    """The command-line options that probes read."""
 
     cache_folders: tuple[str, ...] = ()  # to scan in place of the usual ones
     scan_in_full: bool = False
@@ -27,7 +27,7 @@ class Options:
     level: Level = Level.STANDARD
     max_memory: int | None = None  # bytes
     duration: float | None = None  # seconds
-    places: int = 4  # at which the selftest plants each kind of fault
+    places: int = 4  # how many times the selftest plants each kind of fault
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Bench:
     payload: Any = None  # from a task to its probes, as JSON
     few_queues: bool = False  # ask the driver for contexts that are quicker to make
     copy: int = 0  # which of a step's copies this is
-    died: Ending | None = None  # how the last try of a step that resumes ended
+    died: Ending | None = None  # how the previous attempt of a `resumes` step ended
     environ: Mapping[str, str] = field(default_factory=dict)  # the user's; the worker's differs
 
     @property
@@ -56,28 +56,28 @@ class Bench:
 
     @property
     def folder(self) -> Path:
-        """Private to one run of the check, and common to its steps."""
+        """A scratch folder for one run of the check, shared by its steps."""
         return Path(self.scratch)
 
     @property
     def caches(self) -> Path:
-        """Where the drivers' caches are, for a check that has processes of its own."""
+        """The private driver caches of a check that has processes of its own."""
         return self.folder / "caches"
 
     @property
     def duration(self) -> float:
-        """Of a check that takes as long as it is given."""
+        """Seconds that a timed check runs for: --duration, or a default for the device."""
         return self.options.duration or (2.0 if self.device.kind is DeviceKind.CPU else 60.0)
 
     def rng(self) -> random.Random:
-        """The same numbers in every step, whatever other checks ran before."""
+        """Return a generator that gives the same numbers in every step of this check."""
         return random.Random(f"{self.seed} {self.check}")
 
     def context(self) -> Context:
-        """The process's standing context, which later checks may use too. Never close it."""
-        if self.device.id not in _standing:
-            _standing[self.device.id] = open_context(self.device, fresh=False)
-        return _standing[self.device.id]
+        """Return the process's shared context, which later checks use too. Never close it."""
+        if self.device.id not in _shared_contexts:
+            _shared_contexts[self.device.id] = open_context(self.device, fresh=False)
+        return _shared_contexts[self.device.id]
 
     def new_context(self) -> Context:
         return open_context(self.device, fresh=True)

@@ -1,4 +1,4 @@
-"""What a check says about itself, so that the engine can run it without knowing it."""
+"""A check's declaration: all that the engine needs to schedule, run and judge it."""
 
 import re
 from collections.abc import Callable
@@ -19,12 +19,12 @@ NAME = re.compile(r"[a-z][a-z0-9_-]*\.[a-z0-9][a-z0-9_-]*")
 class Scope(StrEnum):
     HOST = "host"
     DEVICE = "device"
-    PAIR = "pair"  # a device and the next of its backend; itself, where it is the only one
-    EVERY_PAIR = "every-pair"  # each two devices of a platform; one that has no other, by itself
+    PAIR = "pair"  # a device and the next of its backend, or itself if it is the only one
+    EVERY_PAIR = "every-pair"  # every two devices of a platform; a lone device by itself
 
 
 class Isolation(StrEnum):
-    SHARED = "shared"  # in the device's shared worker, beside which nothing of ours runs
+    SHARED = "shared"  # in the device's shared worker, with nothing else of ours running
     ISOLATED = "isolated"  # each step in a fresh process, beside other checks
     ALONE = "alone"  # each step in a fresh process, with nothing else of ours on the device
     AROUND = "around"  # the first of two steps before all other checks, and the second after them
@@ -35,11 +35,11 @@ class Step:
     """One probe. The judge gets one argument for each step: what the probe returned.
 
     copies: processes that run the probe at once. With several, the judge gets a tuple.
-    may_crash_at: how the places (see `breadcrumbs.at`) begin at which a crash, hang or driver
+    may_crash_at: a prefix of the places (see `breadcrumbs.at`) at which a crash, hang or driver
         error is an observation rather than a failure. The judge gets a `MayHaveCrashed`.
-    hang_timeout_s: at those places, how long a silence is a hang.
-    resumes: after such an end the probe is run again, and told of it, until it returns.
-    exits: the way the process exits after the probe is under test too.
+    hang_timeout_s: at those places, the seconds without a breadcrumb that count as a hang.
+    resumes: after such a crash, the probe is run again with `bench.died` set, until it returns.
+    exits: the process must also exit cleanly after the probe.
     """
 
     probe: Callable[[Bench], object]
@@ -70,8 +70,8 @@ class Check:
     streams: bool = False  # runs streams side by side, so needs all of the driver's queues
     provokes: bool = False  # faults the device on purpose
     hardware: bool = False  # tests the device and not the API, so one API is enough
-    timed: bool = False  # --duration chooses it at any level
-    file: str | None = None  # of the plugin that it came from
+    timed: bool = False  # --duration selects it at any level
+    file: str | None = None  # the plugin file that defines it
 
     def __post_init__(self) -> None:
         if self.isolation is Isolation.SHARED and self.steps != (Step(self.steps[0].probe),):

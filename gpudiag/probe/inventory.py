@@ -18,7 +18,7 @@ class Inventory:
 
     @property
     def gpus(self) -> list[Device]:
-        """One entry for each, CUDA's where there is one."""
+        """One entry for each physical GPU, the CUDA one where there is one."""
         entries = [device for device in self.devices if device.kind is DeviceKind.GPU]
         first = {device.physical_id: device for device in reversed(entries)}
         return [device for device in entries if first[device.physical_id] is device]
@@ -36,7 +36,7 @@ class Inventory:
         return self.listings.get(NVML, Listing()).loads
 
     def needs(self, backend: Backend) -> bool:
-        """Whether trouble with this API is a failure. With another, it is a warning."""
+        """Whether a problem with this API fails the run, rather than only warning."""
         if self.asked_for:
             return backend in self.asked_for
         return backend is Backend.CUDA and self.gpu_required and self.gpus == self.nvidia_gpus

@@ -30,7 +30,7 @@ def passed(summary: str, **metrics: Metric) -> Outcome:
 
 
 def noted(*findings: Finding, **metrics: Metric) -> Outcome:
-    """A pass, with something that is normal but can explain a failure."""
+    """Pass, with findings that are normal but could explain a program's failure."""
     return Outcome(Status.PASS, _summary(findings), findings, metrics)
 
 
@@ -56,7 +56,7 @@ def wrong_result(where: str) -> Finding:
 
 
 def driver_fault(code: str, message: str) -> Finding:
-    """The driver did what its API's specification rules out."""
+    """Return a finding for driver behaviour that the API's specification forbids."""
     return Finding(code, Blame.DRIVER, message, ASK_THE_VENDOR)
 
 

@@ -18,17 +18,17 @@ ENTRY_POINTS = "gpudiag.checks"
 
 
 class BadPlugin(Exception):
-    """Running on without it would pass what was never checked."""
+    """A plugin cannot be used. The run stops, or it would pass without the plugin's checks."""
 
 
 def import_file(path: str) -> ModuleType:
-    """Under the same name in the parent and in a worker."""
+    """Import a plugin file, under the same module name in the parent and in a worker."""
     name = f"gpudiag_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}"
     if name not in sys.modules:
         loader = importlib.machinery.SourceFileLoader(name, path)
         module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader))
         sys.modules[name], module.__file__ = module, path
-        # From the source each time: a site's folder is no place for our __pycache__.
+        # Compile the source each time, so that no __pycache__ is left in the site's folder.
         exec(loader.source_to_code(loader.get_data(path), path), vars(module))
     return sys.modules[name]
 

@@ -42,7 +42,7 @@ class Transcript:
 
 
 class Messages:
-    """Lines that are not messages are dropped. An answer that is too long becomes an error."""
+    """Parse a worker's messages. Other lines are dropped; an oversized answer is an error."""
 
     def __init__(self, longest: int = LONGEST_LINE) -> None:
         self._longest = longest

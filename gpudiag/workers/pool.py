@@ -1,4 +1,4 @@
-"""All the workers of one run."""
+"""The pool of worker processes for one run."""
 
 import asyncio
 import itertools
@@ -31,31 +31,27 @@ class WorkerPool:
         self._leaving: list[asyncio.Future[Attempt]] = []
 
     def new_folder(self) -> str:
-        """A name only: the worker makes the folder."""
+        """Return the path for a new scratch folder, which the worker creates."""
         return str(self._scratch / str(next(self._numbers)))
 
     async def submit(
         self, step: Step, bench: Bench, worker: Worker | None = None
     ) -> tuple[Attempt, Worker | None]:
-        """Run a probe in `worker`, or in a new one, which is left for `release`."""
+        """Run a probe in `worker`, or in a new one. The caller must `release` the worker."""
         try:
             worker = worker or Worker(spawn(bench.check), self._hang_timeout)
         except OSError as error:
             raised = Raised(ErrorKind.BLOCKED, "", f"no process could be started: {error.strerror}")
             return self._with_limit(Attempt(Ending(How.RAISED), raised=raised), bench), None
         self._busy[worker] = bench
-        order = Order(
-            f"{step.probe.__module__}:{step.probe.__qualname__}", bench, str(self._own_cache or "")
-        )
-        hang_timeouts = (
-            {step.may_crash_at: step.hang_timeout_s}
-            if step.may_crash_at and step.hang_timeout_s
-            else {}
-        )
+        probe = f"{step.probe.__module__}:{step.probe.__qualname__}"
+        order, hang_timeouts = Order(probe, bench, str(self._own_cache or "")), {}
+        if step.may_crash_at and step.hang_timeout_s:
+            hang_timeouts[step.may_crash_at] = step.hang_timeout_s
         return self._with_limit(await worker.run(order, hang_timeouts), bench), worker
 
     def _with_limit(self, attempt: Attempt, bench: Bench) -> Attempt:
-        """Read the host's limits right after a failure, while they are as the driver met them."""
+        """After a failure, attach any tight host limit, read at once before it can change."""
         absent = attempt.raised and attempt.raised.cause is ErrorKind.ABSENT
         if attempt.ending.how is How.RETURNED or absent:
             return attempt
@@ -75,14 +71,14 @@ class WorkerPool:
         return attempt
 
     def release_soon(self, worker: Worker | None, attempt: Attempt) -> Awaitable[Attempt]:
-        """Without waiting for it, unless the caller does."""
+        """Release a worker in the background. The caller may await the result."""
         if worker and attempt.ending.how is How.RETURNED:
             worker.hurry()
         self._leaving.append(asyncio.ensure_future(self.release(worker, attempt)))
         return self._leaving[-1]
 
     def keep_spare(self, api: str, worker: Worker, attempt: Attempt) -> None:
-        """An idle worker that has already paid for loading `api`."""
+        """Keep an idle worker that has already loaded `api`, for `take_spare` to reuse."""
         self._spares[api] = worker, attempt
 
     def take_spare(self, api: str) -> Worker | None:
@@ -103,7 +99,7 @@ class WorkerPool:
         return [(bench, w.interrupted) for w, bench in self._busy.items() if w not in idle]
 
     async def kill_all(self) -> int:
-        """How many would not die at once."""
+        """Kill every worker, and return how many did not die promptly."""
         for leaving in self._leaving:
             leaving.cancel()
         workers, self._busy = list(self._busy), {}

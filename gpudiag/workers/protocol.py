@@ -1,4 +1,4 @@
-"""What the parent and a worker say to each other: one JSON value to a line."""
+"""The messages between the parent and a worker: one JSON value per line."""
 
 import json
 from dataclasses import dataclass
@@ -47,5 +47,5 @@ class Answer:
 
 
 def line(message: Order | Breadcrumb | Answer) -> bytes:
-    """The first newline ends whatever a driver may have written to the wrong descriptor."""
+    """Encode a message. The leading newline ends any stray output of a driver on the pipe."""
     return b"\n" + json.dumps(encode(message)).encode() + b"\n"

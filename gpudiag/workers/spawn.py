@@ -1,6 +1,7 @@
 """Starting a worker's process. This imports little, so that it can run before all else."""
 
 import atexit
+import contextlib
 import os
 import subprocess
 import sys
@@ -15,7 +16,7 @@ _waiting: dict[str, "Spawned"] = {}
 
 
 class Spawned:
-    """The process, and the parent's ends of its pipes."""
+    """A worker's process, and the parent's ends of its pipes."""
 
     def __init__(self, preload: Sequence[str] = ()) -> None:
         (orders, self.orders), (self.answers, to_answers), (self.output, to_output) = (
@@ -48,10 +49,8 @@ def head_start(job: str, *preload: str) -> None:
 
     It touches no driver until it gets an order.
     """
-    try:
+    with contextlib.suppress(OSError):  # `spawn` tries again, and that error is reported
         _waiting[job] = Spawned(preload)
-    except OSError:
-        return  # it is tried again, and reported, when it is needed
 
 
 def spawn(job: str) -> Spawned:

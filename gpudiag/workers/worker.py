@@ -26,12 +26,12 @@ from gpudiag.workers.protocol import (
     line,
 )
 
-_SET = {
-    "CUDA_LOG_FILE": "stderr",  # the driver's reasons, in words
+_SET_VARIABLES = {
+    "CUDA_LOG_FILE": "stderr",  # makes the driver explain its errors
     "PYOPENCL_NO_CACHE": "1",
     "OPENBLAS_NUM_THREADS": "1",  # numpy would start a thread for each core
 }
-_UNSET = (
+_UNSET_VARIABLES = (
     "CUDA_LAUNCH_BLOCKING",  # would leave nothing asynchronous to check
     "CUDA_ENABLE_COREDUMP_ON_EXCEPTION",  # can make a faulting kernel report success
     "PYOPENCL_BUILD_OPTIONS",
@@ -39,16 +39,18 @@ _UNSET = (
 
 
 def main(parent: int, orders: int, answers: int, preload: list[str]) -> None:
-    _die_with(parent)
+    die_with_parent()
+    if os.getppid() != parent:  # the parent died before the line above took effect
+        os._exit(1)
     forbid_core_dumps()
     for descriptor in (orders, answers):
         os.set_inheritable(descriptor, False)
     environ = dict(os.environ)
-    for name in _UNSET:
+    for name in _UNSET_VARIABLES:
         os.environ.pop(name, None)
-    os.environ.update(_SET)
+    os.environ.update(_SET_VARIABLES)
     for module in preload:
-        with contextlib.suppress(ImportError):  # the probe that needs it will say so
+        with contextlib.suppress(ImportError):  # the probe that needs it reports the error
             importlib.import_module(module)
 
     def send(message: Breadcrumb | Answer) -> None:
@@ -66,12 +68,6 @@ def main(parent: int, orders: int, answers: int, preload: list[str]) -> None:
             breadcrumbs.start(lambda call, place: send(Breadcrumb(call, place)))
             send(_answer(order, environ))
     send(Breadcrumb(AT_EXIT, ""))
-
-
-def _die_with(parent: int) -> None:
-    die_with_parent()
-    if os.getppid() != parent:
-        os._exit(1)
 
 
 def _isolate(order: Order) -> None:

@@ -1,4 +1,4 @@
-"""Breadcrumbs: what a worker was doing, told beforehand, because it may not live to tell."""
+"""Breadcrumbs: a worker reports each call before making it, so that a crash can be located."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ def calling(call: str) -> None:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Let the last breadcrumb stand for a whole loop, which is timed or would leave thousands."""
+    """Suppress breadcrumbs in a loop that is timed, or that would send thousands."""
     global _listener
     listener, _listener = _listener, None
     try:

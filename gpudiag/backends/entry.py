@@ -1,4 +1,4 @@
-"""The way into each backend. A vendor's package is imported only when it is called for."""
+"""The entry points of the backends. A vendor's package is imported only when it is needed."""
 
 from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Blocked
@@ -18,7 +18,7 @@ def list_devices(backend: Backend) -> Listing:
 
 
 def open_context(device: Device, *, fresh: bool) -> Context:
-    """On CUDA, a context of its own if `fresh`, or else the process's primary one."""
+    """Open a context. On CUDA it is a new one if `fresh`, and otherwise the primary context."""
     breadcrumbs.calling("")
     if device.backend is Backend.CUDA:
         from gpudiag.backends.cuda.context import CudaContext
@@ -32,7 +32,7 @@ def open_context(device: Device, *, fresh: bool) -> Context:
 
 
 def open_peer_copy(first: Device, second: Device, nbytes: int) -> PeerCopy:
-    """For devices of one platform. It lasts as long as the process."""
+    """Set up copies between two devices of one platform. Nothing is freed before exit."""
     breadcrumbs.calling("")
     if first.backend is Backend.CUDA:
         from gpudiag.backends.cuda.peer_copy import CudaPeerCopy

@@ -10,7 +10,7 @@ class DriverError(Exception):
 
 
 class LaunchRefused(DriverError):
-    """The launch's configuration was turned down; the context is still usable."""
+    """The driver rejected the launch configuration; the context is still usable."""
 
 
 class Unavailable(DriverError):

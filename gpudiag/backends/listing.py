@@ -1,4 +1,4 @@
-"""What an API lists."""
+"""The result of listing one API's devices."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ class Process:
 
 @dataclass(frozen=True)
 class Load:
-    """How much use a GPU or MIG slice is in, by NVML's account."""
+    """The current usage of a GPU or MIG slice, from NVML."""
 
     uuid: str
     name: str
@@ -23,7 +23,7 @@ class Load:
     busy: bool | None
     vbios: str | None = None
     processes: tuple[Process, ...] = ()
-    # The operating system keeps pages there that no job holds, so memory in use says nothing.
+    # The OS manages this memory and keeps its own pages there, so usage does not imply a job.
     numa_node: bool = False
 
 

@@ -1,4 +1,4 @@
-"""NVML. GPUs are known by UUID only, as NVML's numbering is not CUDA's."""
+"""NVML queries. GPUs are identified by UUID only, because NVML's numbering is not CUDA's."""
 
 import contextlib
 import functools
@@ -12,9 +12,9 @@ from gpudiag.backends.listing import Listing, Load, Process
 
 T = TypeVar("T")
 NO_PERMISSION = "NVML_ERROR_NO_PERMISSION"
-# Of nvmlReturn_t, the errors that say that the GPU cannot work, whatever was asked of it.
+# The nvmlReturn_t errors that mean the GPU is broken, whatever the query was.
 _GPU_IS_BROKEN = {"GPU_IS_LOST", "RESET_REQUIRED", "INSUFFICIENT_POWER", "IRQ_ISSUE"}
-# And those with which a sound GPU, or an older driver, says that it has no such thing.
+# The errors with which a healthy GPU, or an older driver, says that a query is unsupported.
 _NOT_SUPPORTED = {
     "NOT_SUPPORTED",
     "VGPU_ECC_NOT_SUPPORTED",
@@ -68,7 +68,7 @@ def library() -> Any:
 
 
 def ask(function: str, *args: object) -> Any:
-    """NVML's answer, or None if it gives none. Raises DriverError for a GPU that is broken."""
+    """Call an NVML function; None if it fails. Raises DriverError if the GPU is broken."""
     nvml = library()
     breadcrumbs.calling(function)
     if not hasattr(nvml, function):  # older bindings
@@ -83,7 +83,7 @@ def ask(function: str, *args: object) -> Any:
 
 
 def _slices(gpu: Any) -> Iterator[Any]:
-    """What a program can be given: the GPU, or its slices where it is in MIG mode."""
+    """Yield the GPU, or its slices if it is in MIG mode."""
     mig_mode = ask("nvmlDeviceGetMigMode", gpu)
     if not (mig_mode and mig_mode[0]):
         yield gpu
@@ -94,7 +94,7 @@ def _slices(gpu: Any) -> Iterator[Any]:
 
 
 def _ask_each(query: Callable[[Any], T]) -> tuple[list[T], list[str]]:
-    """The answer for each GPU or slice, and a note for each broken GPU, which hides no other."""
+    """Query each GPU or slice. Return the answers, and a note for each broken GPU."""
     answers: list[T] = []
     notes = []
     for index in range(ask("nvmlDeviceGetCount") or 0):
@@ -107,7 +107,7 @@ def _ask_each(query: Callable[[Any], T]) -> tuple[list[T], list[str]]:
 
 
 def _process(process: Any) -> Process:
-    """Only the program's name: its folder and arguments may be private."""
+    """Describe a process by its base name only: its folder and arguments may be private."""
     name = ask("nvmlSystemGetProcessName", process.pid) or ""
     return Process(process.pid, os.path.basename(name.split(" ")[0]) or None, process.usedGpuMemory)
 
@@ -116,16 +116,17 @@ def _uuid(handle: Any) -> str:
     return str(ask("nvmlDeviceGetUUID", handle) or "").removeprefix("GPU-").removeprefix("MIG-")
 
 
-def _is_numa_node(handle: Any) -> bool:
-    return ask("nvmlDeviceGetNumaNodeId", handle) is not None
+def _ask_device(function: str, uuid: str | None) -> Any:
+    """Like `ask`, for the GPU or MIG slice with this UUID; None if NVML does not know it."""
+    try:
+        return ask(function, _find(uuid))
+    except Absent:
+        return None
 
 
 def is_numa_node(uuid: str | None) -> bool:
     """Whether the operating system manages the GPU's memory, as on GH200. See `Load.numa_node`."""
-    try:
-        return _is_numa_node(_find(uuid))
-    except Absent:
-        return False
+    return _ask_device("nvmlDeviceGetNumaNodeId", uuid) is not None
 
 
 def _load(handle: Any) -> Load:
@@ -141,7 +142,7 @@ def _load(handle: Any) -> Load:
         busy=None if processes is None and not busy else busy,
         vbios=ask("nvmlDeviceGetVbiosVersion", handle),
         processes=tuple(map(_process, processes or ())),
-        numa_node=_is_numa_node(handle),
+        numa_node=ask("nvmlDeviceGetNumaNodeId", handle) is not None,
     )
 
 
@@ -151,15 +152,12 @@ def list_loads() -> Listing:
 
 
 def free_bytes(uuid: str) -> int | None:
-    try:
-        memory = ask("nvmlDeviceGetMemoryInfo", _find(uuid))
-    except Absent:
-        return None
+    memory = _ask_device("nvmlDeviceGetMemoryInfo", uuid)
     return int(memory.free) if memory else None
 
 
 def _find(uuid: str | None) -> Any:
-    """The GPU or MIG slice."""
+    """Return the handle of the GPU or MIG slice with this UUID."""
     try:
         for prefix in ("GPU-", "MIG-") if uuid else ():
             if (handle := ask("nvmlDeviceGetHandleByUUID", f"{prefix}{uuid}")) is not None:
@@ -173,7 +171,7 @@ def _find(uuid: str | None) -> Any:
 
 
 def whole_gpu(uuid: str | None) -> Any:
-    """Sensors and counters belong to the GPU, not to a MIG slice of it."""
+    """Return the handle of the whole GPU, since a MIG slice has no sensors or counters."""
     handle = _find(uuid)
     if ask("nvmlDeviceIsMigDeviceHandle", handle):
         return ask("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", handle) or handle
@@ -181,23 +179,17 @@ def whole_gpu(uuid: str | None) -> Any:
 
 
 def process_count(uuid: str | None) -> int:
-    """Of those that NVML shows to have a context on it."""
-    try:
-        return len(ask("nvmlDeviceGetComputeRunningProcesses", _find(uuid)) or ())
-    except Absent:
-        return 0
+    """Count the processes that have a compute context on the device."""
+    return len(_ask_device("nvmlDeviceGetComputeRunningProcesses", uuid) or ())
 
 
 def utilisation(uuid: str | None) -> int | None:
-    """In percent."""
-    try:
-        use = ask("nvmlDeviceGetUtilizationRates", _find(uuid))
-    except Absent:
-        return None
+    """Return the GPU's utilisation in percent."""
+    use = _ask_device("nvmlDeviceGetUtilizationRates", uuid)
     return int(use.gpu) if use else None
 
 
 def memory_gauges() -> list[tuple[int, int]]:
-    """Each GPU's bytes in use, and in all."""
-    gauges, _ = _ask_each(functools.partial(ask, "nvmlDeviceGetMemoryInfo"))
-    return [(gauge.used, gauge.total) for gauge in gauges if gauge]
+    """Return each GPU's used and total bytes."""
+    infos, _ = _ask_each(functools.partial(ask, "nvmlDeviceGetMemoryInfo"))
+    return [(info.used, info.total) for info in infos if info]

@@ -1,6 +1,6 @@
-"""What an NVIDIA GPU tells of itself through NVML. What it does not support is None.
+"""An NVIDIA GPU's sensors and error counters, from NVML. Unsupported values are None.
 
-Numbers of fields, counters and reasons are those of nvml.h.
+The numeric constants come from nvml.h.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ from gpudiag.backends import nvml
 from gpudiag.backends.errors import Absent
 from gpudiag.backends.nvml import ask
 
-# Why the clocks are held down. Idleness and the administrator's settings are left out.
+# Throttle reasons, without idleness and the administrator's settings. Fingerprints use this text.
 POWER_CAP = "the power limit"
 SLOWDOWN = "a hardware slowdown"
 WARM = "the temperature target"
@@ -39,8 +39,11 @@ _MODELS_AT_THE_LIMIT = {
     0x1EB8: "T4",
 }
 _VALUE_TYPES = {1: "uiVal", 2: "ulVal", 3: "ullVal"}
-_NVLINK_COUNT, _RECOVERY_ACTION = 91, 230
-# Fields: the totals of GPUs before Hopper, and those that later ones keep for each link.
+_CLOCK_SM, _CLOCK_MEMORY, _TEMPERATURE_GPU, _THRESHOLD_SLOWDOWN = 1, 2, 0, 1
+_CORRECTED, _UNCORRECTED, _VOLATILE, _AGGREGATE = 0, 1, 0, 1  # ECC error and counter types
+_MULTIPLE_SINGLE_BIT, _DOUBLE_BIT = 0, 1  # why a page was retired
+_NVLINK_COUNT, _RECOVERY_ACTION = 91, 230  # field ids
+# Field ids: the totals that GPUs before Hopper keep, and the per-link counts of later ones.
 _NVLINK_ERRORS = {
     "crc": ((38, 45), (163,)),
     "replays": ((52,), (161,)),
@@ -76,7 +79,7 @@ class Repairs:
 
 
 def _fields(gpu: Any, *fields: int | tuple[int, int]) -> int | None:
-    """The sum of those that it has."""
+    """Sum the values of those NVML fields that the GPU supports; None if it supports none."""
     values = []
     for field in (ask("nvmlDeviceGetFieldValues", gpu, list(fields)) if fields else None) or ():
         if field.nvmlReturn:
@@ -106,17 +109,19 @@ def _held_by(gpu: Any) -> tuple[str, ...] | None:
 def reading(gpu: Any) -> Reading:
     milliwatts = ask("nvmlDeviceGetPowerUsage", gpu)
     return Reading(
-        sm_mhz=ask("nvmlDeviceGetClockInfo", gpu, 1),
-        memory_mhz=ask("nvmlDeviceGetClockInfo", gpu, 2),
+        sm_mhz=ask("nvmlDeviceGetClockInfo", gpu, _CLOCK_SM),
+        memory_mhz=ask("nvmlDeviceGetClockInfo", gpu, _CLOCK_MEMORY),
         watts=None if milliwatts is None else round(milliwatts / 1000, 1),
-        celsius=ask("nvmlDeviceGetTemperature", gpu, 0),
-        slowdown_celsius=ask("nvmlDeviceGetTemperatureThreshold", gpu, 1) or None,
+        celsius=ask("nvmlDeviceGetTemperature", gpu, _TEMPERATURE_GPU),
+        slowdown_celsius=ask("nvmlDeviceGetTemperatureThreshold", gpu, _THRESHOLD_SLOWDOWN) or None,
         held_by=_held_by(gpu),
     )
 
 
 def ecc(gpu: Any) -> Ecc:
-    kinds = ((kind, lifetime) for lifetime in (0, 1) for kind in (0, 1))
+    kinds = (
+        (t, counter) for counter in (_VOLATILE, _AGGREGATE) for t in (_CORRECTED, _UNCORRECTED)
+    )
     return Ecc(*(ask("nvmlDeviceGetTotalEccErrors", gpu, *kind) for kind in kinds))
 
 
@@ -124,14 +129,15 @@ def repairs(gpu: Any) -> Repairs:
     action = _fields(gpu, _RECOVERY_ACTION)
     if rows := ask("nvmlDeviceGetRemappedRows", gpu):  # from Ampere on
         return Repairs(rows[0] + rows[1], None, bool(rows[2]), bool(rows[3]), action)
-    pages = [ask("nvmlDeviceGetRetiredPages", gpu, cause) for cause in (0, 1)]
+    causes = _MULTIPLE_SINGLE_BIT, _DOUBLE_BIT
+    pages = [ask("nvmlDeviceGetRetiredPages", gpu, cause) for cause in causes]
     retired = None if None in pages else sum(map(len, pages))
     pending = ask("nvmlDeviceGetRetiredPagesPendingStatus", gpu)
     return Repairs(None, retired, None if pending is None else bool(pending), None, action)
 
 
 def link_errors(gpu: Any) -> dict[str, int]:
-    """Only the counters that it has."""
+    """Return the PCIe and NVLink error counters that the GPU supports."""
     counts = {"pcie_replays": ask("nvmlDeviceGetPcieReplayCounter", gpu)}
     if links := range(_fields(gpu, _NVLINK_COUNT) or 0):
         for name, (totals, each) in _NVLINK_ERRORS.items():
@@ -141,12 +147,11 @@ def link_errors(gpu: Any) -> dict[str, int]:
 
 
 def pcie(uuid: str | None) -> tuple[int, int] | None:
-    """The link's generation and width at this moment."""
+    """Return the PCIe link's current generation and width."""
     with contextlib.suppress(Absent):
         gpu = nvml.whole_gpu(uuid)
-        generation, width = (
-            ask(f"nvmlDeviceGetCurrPcieLink{x}", gpu) for x in ("Generation", "Width")
-        )
+        generation = ask("nvmlDeviceGetCurrPcieLinkGeneration", gpu)
+        width = ask("nvmlDeviceGetCurrPcieLinkWidth", gpu)
         if generation and width:
             return generation, width
     return None

@@ -1,4 +1,4 @@
-"""From patterns on the command line to checks."""
+"""Select checks by the patterns on the command line."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -29,18 +29,15 @@ def select(
     provoke: bool,
     timed: bool = False,
 ) -> tuple[Check, ...]:
-    """In the catalogue's order. A check that is named in full runs whatever its level."""
+    """Return the selected checks in catalogue order. One named in full runs at any level."""
     chosen: set[str] = set()
     for pattern in patterns or ["*"]:
         found = matching(catalogue, pattern)
         allowed = [check for check in found if provoke or not check.provokes]
         if not allowed:
             raise BadPattern(f"{pattern} faults the device on purpose, so it needs --provoke.")
-        due = [
-            c
-            for c in allowed
-            if c.name == pattern or level.includes(c.level) or (timed and c.timed)
-        ]
+        named = [c for c in allowed if c.name == pattern or (timed and c.timed)]
+        due = named + [c for c in allowed if level.includes(c.level)]
         if not due:
             needed = min((check.level for check in allowed), key=list(Level).index)
             raise BadPattern(f"{pattern} has no check at level {level}; add --level {needed}.")

@@ -1,4 +1,4 @@
-"""For checks whose observation is only whether a kernel was right at each of several stages."""
+"""Helpers for checks that record only whether a kernel was right at each of several stages."""
 
 from collections.abc import Callable, Mapping
 

@@ -19,7 +19,7 @@ def note() -> None:
 
 
 def note_if_in_the_foreground() -> None:
-    """For a KeyboardInterrupt, which does not say who sent the signal."""
+    """Treat a KeyboardInterrupt, whose sender is unknown, as Ctrl-C if we own the terminal."""
     with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
         if os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
             note()

@@ -10,14 +10,14 @@ from gpudiag.host import loader
 from gpudiag.host.python_env import PythonEnv, read
 from gpudiag.model.strenum import StrEnum
 
-# cuDNN opens its parts by name, so they can be shadowed when it is not; one part stands for all.
+# cuDNN opens its sub-libraries by name, so they can be shadowed separately; one is checked.
 _SONAME = re.compile(
     r"lib(cudart|nvrtc|cublas(Lt)?|cudnn(_graph|_ops_infer)?|nvJitLink|cusparse|nccl)\.so\.[\d.]+"
 )
 _WHEELS = re.compile(
     r"nvidia-(cuda-runtime|cuda-nvrtc|cublas|cudnn|nvjitlink|cusparse|nccl)(-cu\d+)?"
 )
-# So that the system's copies are found where the environment has none.
+# These names are always resolved, to find the system's copies if the environment has none.
 _USUAL = [f"lib{name}.so.{major}" for name in ("cudart", "nvrtc", "cublas") for major in (12, 13)]
 _USUAL += ["libcudart.so.11.0", "libcudnn.so.8", "libcudnn.so.9"]
 OUR_WHEEL = "nvidia-cuda-nvrtc-cu12"
@@ -36,7 +36,6 @@ class Copy:
     origin: Origin
     version: str | None
     nbytes: int
-    wheel: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,11 +61,9 @@ def their_wheels(env: PythonEnv) -> dict[str, str]:
     }
 
 
-def _copy(
-    path: str, origin: Origin, version: str | None, wheel: str | None = None
-) -> Iterator[Copy]:
+def _copy(path: str, origin: Origin, version: str | None) -> Iterator[Copy]:
     if _SONAME.fullmatch(os.path.basename(path)) and os.path.isfile(path):
-        yield Copy(path, origin, version or loader.version_of(path), os.path.getsize(path), wheel)
+        yield Copy(path, origin, version or loader.version_of(path), os.path.getsize(path))
 
 
 def _in_folder(folder: str, origin: Origin) -> Iterator[Copy]:
@@ -83,9 +80,7 @@ def _installed(env: PythonEnv, environ: Mapping[str, str]) -> Iterator[Copy]:
         package = env.packages[wheel]
         for row in read(Path(package.record, "RECORD")).splitlines():
             if ".so." in row:
-                yield from _copy(
-                    str(package.site / row.split(",")[0]), Origin.WHEEL, version, wheel
-                )
+                yield from _copy(str(package.site / row.split(",")[0]), Origin.WHEEL, version)
     if env.conda_packages:
         yield from _in_folder(f"{env.prefix}/lib", Origin.CONDA)
     for folder in loader.search_path(environ):
@@ -93,7 +88,7 @@ def _installed(env: PythonEnv, environ: Mapping[str, str]) -> Iterator[Copy]:
 
 
 def inventory(env: PythonEnv, anchors: Sequence[str], environ: Mapping[str, str]) -> list[Library]:
-    """`anchors` are a framework's libraries, whose own search paths decide what they get."""
+    """List NVIDIA's libraries. `anchors` are framework libraries, whose RPATHs decide first."""
     copies: dict[str, dict[str, Copy]] = {}
 
     def add(copy: Copy) -> Copy:
@@ -114,9 +109,8 @@ def inventory(env: PythonEnv, anchors: Sequence[str], environ: Mapping[str, str]
         wheel = next((copy for copy in alike.values() if copy.origin is Origin.WHEEL), None)
         # Frameworks that load a library by name reach their wheels through a RUNPATH, which comes
         # after LD_LIBRARY_PATH and before the rest.
-        first = (
-            plain if plain and os.path.realpath(os.path.dirname(plain.path)) in searched else wheel
-        )
+        on_search_path = plain and os.path.realpath(os.path.dirname(plain.path)) in searched
+        first = plain if on_search_path else wheel
         if loads := anchored.get(soname) or first or plain:
             libraries.append(Library(soname, loads, tuple(alike.values())))
     return libraries

@@ -12,7 +12,7 @@ def _draft_for(path: Path) -> Path:
 
 
 def _is_special(path: Path) -> bool:
-    """A device or pipe, such as /dev/stdout, which is written to and never replaced."""
+    """Whether the path is a device or pipe, like /dev/stdout, which must never be replaced."""
     if re.fullmatch(r"/dev/(std(out|err)|fd/\d+)|/proc/\w+/fd/\d+", os.path.abspath(path)):
         return True  # even if it leads to a file, that is some job's log
     return path.exists() and not path.is_file() and not path.is_dir()
@@ -38,7 +38,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def why_unwritable(path: Path) -> str | None:
-    """What `write_atomically` would run into, found out without changing `path`."""
+    """Return why `write_atomically` would fail, or None, without changing `path`."""
     try:
         if path.is_dir():
             return "it is a folder"

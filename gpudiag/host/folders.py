@@ -11,7 +11,7 @@ SCRATCH_BYTES = 32 << 20
 
 
 class NoScratch(Exception):
-    """No folder will do for the workers' files."""
+    """No temporary folder is usable for the workers' files."""
 
 
 def own_cache(environ: Mapping[str, str]) -> Path | None:

@@ -54,6 +54,6 @@ def registered(environ: Mapping[str, str]) -> list[Icd]:
 
 
 def load_only(library: str) -> None:
-    """Call this before OpenCL is first used in the process."""
+    """Make the loader use only this driver. Call it before the process first uses OpenCL."""
     os.environ.pop("OCL_ICD_FILENAMES", None)
     os.environ["OCL_ICD_VENDORS"] = library

@@ -1,4 +1,4 @@
-"""The names that give away who ran gpudiag, and where."""
+"""The user, home and host names that a redacted report must hide."""
 
 import contextlib
 import getpass

@@ -21,10 +21,10 @@ _MOST_READS = 1 << 20
 class Xid:
     number: int
     slot: str  # the GPU's PCI address, without its function
-    sequence: int  # of the last such record
+    sequence: int  # the log's sequence number for the latest occurrence
     uptime_s: float
     count: int
-    address: int | None = None  # of the page, where the last tells of a bad access
+    address: int | None = None  # the faulting page, if the latest occurrence names one
 
 
 def _blocks(descriptor: int) -> Iterator[bytes]:
@@ -41,7 +41,7 @@ def _blocks(descriptor: int) -> Iterator[bytes]:
 
 
 def xids(tree: Tree) -> tuple[Xid, ...]:
-    """One for each GPU and number. Raises OSError where the log is closed to this user."""
+    """Return one Xid for each GPU and Xid number. Raises OSError if the log is unreadable."""
     found: dict[tuple[int, str], Xid] = {}
     descriptor = os.open(tree.path("/dev/kmsg"), os.O_RDONLY | os.O_NONBLOCK)
     try:

@@ -1,4 +1,4 @@
-"""Limits of the host under which a sound driver fails: disk space, ulimit and cgroup limits."""
+"""Host limits that make a healthy driver fail: disk space, ulimit and cgroup limits."""
 
 import errno
 import os

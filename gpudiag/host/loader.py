@@ -1,4 +1,4 @@
-"""Which file a library's name leads to, as the dynamic loader itself says. Nothing is run."""
+"""Ask the dynamic loader which file a library name resolves to, without running any code."""
 
 import os
 import re
@@ -10,7 +10,7 @@ TIMEOUT_S = 10
 
 
 def resolve(program: str, libraries: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
-    """Name to path, for `libraries` and all that they need, were `program` to load them.
+    """Map name to path for `libraries` and their dependencies, as `program` would load them.
 
     This is how `ldd` works, so LD_LIBRARY_PATH, LD_PRELOAD, ld.so.cache and every RPATH, the
     program's own included, count as they really would. Libraries that are not found are left out.
@@ -33,14 +33,14 @@ def resolve(program: str, libraries: Iterable[str], environ: Mapping[str, str]) 
 
 
 def soname_of(path: str) -> str:
-    """libcublas.so.12 for /usr/lib/libcublas.so.12.4.5.8."""
+    """Return the soname: libcublas.so.12 for /usr/lib/libcublas.so.12.4.5.8."""
     name = os.path.basename(path)
     match = re.match(r".*\.so\.\d+", name)
     return match[0] if match else name
 
 
 def version_of(path: str) -> str | None:
-    """From the name of the file that the links lead to, if that says more than the soname."""
+    """Return the version in the real file's name, if it has more parts than the soname's."""
     match = re.search(r"\.so\.(\d+(?:\.\d+)+)$", os.path.realpath(path))
     return match[1] if match else None
 

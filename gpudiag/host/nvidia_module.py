@@ -12,10 +12,10 @@ _PLACES = ("*", "*/*", "kernel/drivers/video", "kernel/drivers/video/*", "kernel
 
 
 @dataclass(frozen=True)
-class Module:
+class KernelModule:
     version: str | None  # None if it is not loaded
     uvm_loaded: bool
-    built_for: tuple[str, ...]  # kernels; looked for only if it is not loaded
+    built_for: tuple[str, ...]  # kernel releases; searched only if the module is not loaded
     closed: Mapping[str, str]  # device node: errno
     gpu_nodes: int
 
@@ -30,7 +30,7 @@ def gpu_nodes(tree: Tree) -> int:
     return len(tree.glob("/dev/nvidia[0-9]*"))
 
 
-def describe(tree: Tree) -> Module:
+def describe(tree: Tree) -> KernelModule:
     loaded = version(tree)
     files = [
         file
@@ -38,7 +38,7 @@ def describe(tree: Tree) -> Module:
         for name in ("nvidia.ko*", "nvidia-current*.ko*")
         for file in tree.glob(f"/lib/modules/*/{place}/{name}")
     ]
-    return Module(
+    return KernelModule(
         version=loaded,
         uvm_loaded=tree.exists("/sys/module/nvidia_uvm"),
         built_for=tuple(sorted({file.split("/")[3] for file in files})),

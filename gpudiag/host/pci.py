@@ -9,7 +9,7 @@ NVIDIA, AMD, INTEL = "NVIDIA", "AMD", "Intel"
 _VENDORS = {"0x10de": NVIDIA, "0x1002": AMD, "0x8086": INTEL}
 _DISPLAY, _ACCELERATOR, _BRIDGE = "0x03", "0x1200", "0x0680"
 _DEVICES = "/sys/bus/pci/devices"
-_GIGATRANSFERS = ("2.5", "5", "8", "16", "32", "64", "128")  # of each generation
+_GIGATRANSFERS = ("2.5", "5", "8", "16", "32", "64", "128")  # GT/s, by PCIe generation
 _WIDTHS = ("1", "2", "4", "8", "12", "16", "32")
 
 
@@ -23,7 +23,7 @@ class Card:
 
     @property
     def passed_through(self) -> bool:
-        """Set aside for a virtual machine."""
+        """Whether the card is reserved for a virtual machine."""
         return (self.driver or "").endswith(("vfio-pci", "vfio_pci", "pci-stub"))
 
 
@@ -52,7 +52,7 @@ def has_nvswitch(tree: Tree) -> bool:
 
 
 def _edge(tree: Tree, address: str) -> str:
-    """The part of the card that faces the slot. Recent AMD GPUs sit behind a switch on the card."""
+    """Return the sysfs folder that faces the slot: recent AMD cards have a switch on board."""
     folder = f"{_DEVICES}/{address}"
     while _VENDORS.get(tree.text(f"{folder}/../vendor")) == AMD:
         folder += "/.."
@@ -60,14 +60,14 @@ def _edge(tree: Tree, address: str) -> str:
 
 
 def link(tree: Tree, address: str) -> tuple[int, int] | None:
-    """The PCIe generation and width at this moment. Intel's cards show a made-up one."""
+    """Return the current PCIe generation and width; None for Intel, whose values are fake."""
     if _VENDORS.get(tree.text(f"{_DEVICES}/{address}/vendor")) == INTEL:
         return None
     return _link(tree, _edge(tree, address), "current")
 
 
 def best_link(tree: Tree, address: str) -> tuple[int, int] | None:
-    """What both the card and the port that it is in advertise."""
+    """Return the best generation and width that both the card and its port advertise."""
     card, port = (_link(tree, _edge(tree, address) + up, "max") for up in ("", "/.."))
     return (min(card[0], port[0]), min(card[1], port[1])) if card and port else None
 
@@ -81,11 +81,10 @@ def _link(tree: Tree, folder: str, which: str) -> tuple[int, int] | None:
 
 
 def link_bytes_per_s(generation: int, width: int) -> float:
-    """In one direction, after line coding and before the packets' headers."""
+    """Return the link's one-way rate, after line coding but before packet overhead."""
     coding = 0.8 if generation < 3 else 128 / 130
-    return (
-        float(_GIGATRANSFERS[min(generation, len(_GIGATRANSFERS)) - 1]) * 1e9 * coding * width / 8
-    )
+    gigatransfers = float(_GIGATRANSFERS[min(generation, len(_GIGATRANSFERS)) - 1])
+    return gigatransfers * 1e9 * coding * width / 8
 
 
 def near_cpus(tree: Tree, address: str) -> set[int]:

@@ -8,10 +8,12 @@ import signal
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
+_SIGKILL = 9  # Windows, which imports this file too, has no signal.SIGKILL
+_STATM_RESIDENT, _STATM_DATA = 1, 5  # columns of /proc/self/statm
 
 
 def resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    return int(Path("/proc/self/statm").read_text().split()[_STATM_RESIDENT]) * mmap.PAGESIZE
 
 
 def available_bytes() -> int:
@@ -27,14 +29,14 @@ def limit_growth(nbytes: int) -> None:
     """From now on, allocations fail once the process has grown by this much."""
     import resource  # not on Windows, where `gpudiag list` imports this file too
 
-    data = int(Path("/proc/self/statm").read_text().split()[5]) * mmap.PAGESIZE
+    data = int(Path("/proc/self/statm").read_text().split()[_STATM_DATA]) * mmap.PAGESIZE
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if soft == resource.RLIM_INFINITY or soft > data + nbytes:
         resource.setrlimit(resource.RLIMIT_DATA, (data + nbytes, hard))
 
 
-def die_with_parent(by: int = 9) -> None:
-    """By SIGKILL, which Windows has no name for, or another signal."""
+def die_with_parent(by: int = _SIGKILL) -> None:
+    """Have the kernel send this process the signal `by` when its parent dies."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(by))
 
 
@@ -47,7 +49,7 @@ def forbid_core_dumps() -> None:
 
 
 def spell_exit(returncode: int) -> str:
-    """As subprocess gives it: negative for a signal."""
+    """Describe a subprocess return code, such as "exit code 1" or "SIGSEGV"."""
     if returncode >= 0:
         return f"exit code {returncode}"
     names = {member.value: member.name for member in signal.Signals}

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER, _PF_FORKNOEXEC = 36, 0x40
+_STATE, _PARENT, _FLAGS = 0, 1, 6  # fields of /proc/PID/stat, after the command name
 _GPU_LIBRARY = re.compile(
     rb"(?m) (/.*/(lib(?:cuda|cudart|cublas|cublasLt|cudnn\w*|cufft|curand|cusolver|cusparse|cupti"
     rb"|nccl|nvrtc|nvJitLink|nvinfer|nvidia-(?:ml|opencl|ptxjitcompiler)|torch_cuda|torch_hip"
@@ -17,23 +18,24 @@ _GPU_LIBRARY = re.compile(
 
 
 def adopt_orphans(wanted: bool) -> None:
-    """A process whose parent has ended would otherwise leave the tree."""
+    """Become a subreaper, so that a descendant whose parent exits stays in our tree."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(wanted), 0, 0, 0)
 
 
 def read(pid: int | str, name: str) -> bytes:
-    """Nothing, for a process that has gone or is another user's."""
+    """Read /proc/PID/NAME; empty if the process has exited or is another user's."""
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/{name}").read_bytes()
     return b""
 
 
 def descendants(but: Collection[int] = ()) -> list[int]:
-    """Those that are alive, parents first."""
+    """Return the live descendants, parents first, without the subtrees of `but`."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
-        if (fields := read(name, "stat").rpartition(b") ")[2].split()) and fields[0] != b"Z":
-            children.setdefault(int(fields[1]), []).append(int(name))
+        fields = read(name, "stat").rpartition(b") ")[2].split()
+        if fields and fields[_STATE] != b"Z":
+            children.setdefault(int(fields[_PARENT]), []).append(int(name))
     found = [os.getpid()]
     for pid in found:
         found += [child for child in children.pop(pid, ()) if child not in but]
@@ -41,13 +43,13 @@ def descendants(but: Collection[int] = ()) -> list[int]:
 
 
 def gpu_libraries(maps: bytes) -> set[tuple[str, str]]:
-    """Name and path, from the text of /proc/PID/maps."""
+    """Return (name, path) of each GPU library in the text of /proc/PID/maps."""
     code = b"\n".join(line for line in maps.splitlines() if b" r-xp " in line)
     return {(name.decode(), os.fsdecode(path)) for path, name in _GPU_LIBRARY.findall(code)}
 
 
 def environment(pid: int | str) -> dict[str, str]:
-    """As the process was given it."""
+    """Return the environment that the process was started with."""
     return variables(read(pid, "environ"))
 
 
@@ -62,6 +64,6 @@ def catches(pid: int, signal_number: int) -> bool:
 
 
 def is_a_copy(pid: int) -> bool:
-    """It was forked, and has made no exec."""
+    """Whether the process was forked and has not called exec."""
     fields = read(pid, "stat").rpartition(b") ")[2].split()
-    return bool(fields and int(fields[6]) & _PF_FORKNOEXEC)
+    return bool(fields and int(fields[_FLAGS]) & _PF_FORKNOEXEC)

@@ -11,14 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-# Imports nothing that a file in the working folder could stand in for, and suits any Python.
-_INQUIRY = "import sys; print(''); print((sys.executable, sys.version, sys.prefix, sys.path))"
+# Works in any Python, and imports nothing that a file in the working folder could shadow.
+_QUERY = "import sys; print(''); print((sys.executable, sys.version, sys.prefix, sys.path))"
 _FRAMEWORKS = re.compile("torch|jaxlib|cupy.*|tensorflow.*")
 TIMEOUT_S = 10
 
 
 class Unusable(Exception):
-    """The program does not answer as a Python."""
+    """The program cannot be run, or is not a Python interpreter."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class PythonEnv:
 
 
 def active(environ: Mapping[str, str]) -> str:
-    """An activated environment; else ours, if it has a framework; else the Python on PATH."""
+    """Choose the activated Python; else ours, if it has a framework; else the one on PATH."""
     for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         if environ.get(variable) and os.path.exists(python := f"{environ[variable]}/bin/python"):
             return python
@@ -58,7 +58,7 @@ def inspect(python: str, environ: Mapping[str, str]) -> PythonEnv:
 @functools.cache
 def _inspect(python: str, environ: tuple[tuple[str, str], ...]) -> PythonEnv:
     try:
-        command = [python, "-B", "-c", _INQUIRY]
+        command = [python, "-B", "-c", _QUERY]
         done = subprocess.run(command, env=dict(environ), capture_output=True, timeout=TIMEOUT_S)
         executable, version, prefix, path = ast.literal_eval(done.stdout.splitlines()[-1].decode())
     except OSError as error:
@@ -78,7 +78,7 @@ def _names(folder: str, *endings: str) -> Iterator[str]:
 
 
 def _packages(path: Sequence[str]) -> dict[str, Package]:
-    """From the names of the records alone: reading each one's metadata would be slow."""
+    """List packages from their .dist-info folder names, since reading the metadata is slow."""
     packages: dict[str, Package] = {}
     for folder in filter(None, path):
         for record in _names(folder, ".dist-info", ".egg-info"):

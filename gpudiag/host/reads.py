@@ -12,7 +12,7 @@ _IN_OPEN = 0x20
 
 @contextmanager
 def opened_among(paths: Iterable[Path]) -> Iterator[set[Path] | None]:
-    """A set that is filled in when the block ends; None where inotify is not to be had."""
+    """Yield a set that holds the opened paths once the block ends; None without inotify."""
     libc = ctypes.CDLL(None)
     descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
     if descriptor < 0:

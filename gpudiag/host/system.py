@@ -15,7 +15,7 @@ def kernel(tree: Tree) -> str:
 
 
 def wsl(tree: Tree) -> int | None:
-    """Its version. Kernels of version 1 end in "-Microsoft"; those of 2 say "microsoft"."""
+    """Return the WSL version. WSL 1 kernels end in "-Microsoft"; WSL 2 ones say "microsoft"."""
     release = kernel(tree)
     return 1 if release.endswith("Microsoft") else 2 if "microsoft" in release else None
 
@@ -33,7 +33,7 @@ def container(tree: Tree, environ: Mapping[str, str]) -> str | None:
 
 
 def in_a_job(environ: Mapping[str, str]) -> bool:
-    """A scheduler gives a job only some of the GPUs."""
+    """Whether this is a batch scheduler's job, which may be given only some of the GPUs."""
     return any(name in environ for name in _JOB_VARIABLES)
 
 
@@ -61,7 +61,7 @@ def is_virtual(tree: Tree) -> bool:
 
 
 def uptime_s(tree: Tree) -> float | None:
-    """By the clock of the kernel's log, which stands still while the machine is suspended."""
+    """Return the uptime by the kernel log's clock, which stops during suspend."""
     suspended = time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic()
     match = re.match(r"\d+(\.\d+)?", tree.text("/proc/uptime"))
     return float(match[0]) - suspended if match else None

@@ -12,17 +12,14 @@ TIMEOUT_S = 3
 
 def versions(environ: Mapping[str, str]) -> dict[str, str]:
     toolkit = environ.get("CUDA_HOME") or environ.get("CUDA_PATH") or "/usr/local/cuda"
-    found = {}
+    found, path = {}, f"{environ.get('PATH', '')}:{toolkit}/bin".strip(":")
     for name, pattern in _PROGRAMS.items():
-        if program := shutil.which(
-            name, path=f"{environ.get('PATH', '')}:{toolkit}/bin".strip(":")
-        ):
+        if program := shutil.which(name, path=path):
+            command = [program, "--version"]
             try:
-                said = subprocess.run(
-                    [program, "--version"], env=environ, capture_output=True, timeout=TIMEOUT_S
-                )
+                done = subprocess.run(command, env=environ, capture_output=True, timeout=TIMEOUT_S)
             except (OSError, subprocess.TimeoutExpired):
                 continue
-            if match := re.search(pattern, said.stdout.decode(errors="replace")):
+            if match := re.search(pattern, done.stdout.decode(errors="replace")):
                 found[name] = match[1]
     return found

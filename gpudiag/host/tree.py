@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class Tree:
-    """Paths are given as on the machine. What cannot be read is as if it were not there."""
+    """Read files by their absolute paths on the machine. Unreadable files count as missing."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._root = Path(environ.get("GPUDIAG_SYSROOT") or "/")

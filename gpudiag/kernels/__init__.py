@@ -26,6 +26,6 @@ class Source:
 
 
 def read(name: str) -> Source:
-    """With its `#include "FILE"` lines filled in, as no compiler is told of this folder."""
+    """Read a kernel and inline its `#include "FILE"` lines, as compilers get no include path."""
     text = (FOLDER / name).read_text(encoding="utf-8")
     return Source(name, re.sub(r'(?m)^#include "(.*)"$', lambda line: read(line[1]).text, text))

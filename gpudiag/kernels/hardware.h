@@ -1,4 +1,4 @@
-// What the kernels that test the hardware share. It compiles as OpenCL C and as CUDA.
+// Shared by the kernels that test the hardware. It compiles as OpenCL C and as CUDA.
 #ifndef LANES
 #define LANES 256  // threads in a block; a lower power of two where the device allows fewer
 #endif
@@ -30,7 +30,7 @@
 #define LANE ((uint)get_local_id(0))
 #define BLOCK ((uint)get_group_id(0))
 
-// Both are one to one, so a wrong input always gives a wrong output.
+// Both hashes are one to one, so a wrong input always gives a wrong output.
 FUNCTION uint stir(uint x)
 {
     x *= 0x9e3779b1u;
@@ -39,12 +39,12 @@ FUNCTION uint stir(uint x)
 
 FUNCTION uint scramble(uint x) { return stir(stir(x ^ (x >> 16))); }
 
-#define UNTOLD 0xffffffffu  // the API has no way to name an SM
-#define MOVED 0xfffffffeu   // the block was preempted, and went on elsewhere
+#define UNKNOWN_SM 0xffffffffu  // the API has no way to name an SM
+#define PREEMPTED 0xfffffffeu   // the block resumed on another SM
 
 FUNCTION uint this_sm(void)
 {
-    uint sm = UNTOLD;
+    uint sm = UNKNOWN_SM;
 #if defined(__CUDACC__) || defined(__NV_CL_C_VERSION)
     asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
 #endif
@@ -63,4 +63,4 @@ FUNCTION uint this_sm(void)
     answers[BLOCK * LANES + LANE] = (answer); \
     barrier(CLK_LOCAL_MEM_FENCE); \
     if (LANE == 0) \
-        sms[BLOCK] = this_sm() == first_sm ? first_sm : MOVED
+        sms[BLOCK] = this_sm() == first_sm ? first_sm : PREEMPTED

@@ -11,17 +11,17 @@
 
 // Threads take turns over the 2^bits slots, and round r adds 2r + 1. A slot that n threads
 // should reach then holds n squared, and a missing or repeated thread changes it.
-#define SIGN_IN(slots, bits) \
+#define COUNT_THREAD(slots, bits) \
     atomic_add(&slots[THREAD & ((1u << bits) - 1)], 2 * (uint)(THREAD >> bits) + 1)
 
-__kernel void census(__global uint *slots, uint bits)
+__kernel void count_threads(__global uint *slots, uint bits)
 {
-    SIGN_IN(slots, bits);
+    COUNT_THREAD(slots, bits);
 }
 
-__kernel void LIMITED_TO(64) limited_census(__global uint *slots, uint bits)
+__kernel void LIMITED_TO(64) count_threads_limited(__global uint *slots, uint bits)
 {
-    SIGN_IN(slots, bits);
+    COUNT_THREAD(slots, bits);
 }
 
 // Passes `words` through shared memory, back to front, so that other threads read them.

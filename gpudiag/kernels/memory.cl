@@ -123,7 +123,7 @@ __kernel void touch(__global const uint4 *piece, uint first_block, __global uint
         log[1] = sum;
 }
 
-// Gives one word, and changes it if asked to.
+// Reads one word into `was`, then ANDs it with `keep` and XORs it with `flip`.
 __kernel void patch(__global uint *piece, uint index, uint keep, uint flip, __global uint *was)
 {
     *was = piece[index];

@@ -19,7 +19,7 @@ __kernel void integer(UNIT_PARAMETERS)
         r += x / (y >> (z & 31) | 1) + 37 * (uint)popcount(x) + 4099 * (uint)clz(z >> (y & 31) | 1);
 #ifdef PLANTED  // by the selftest: an SM, or else a block; a lane; a round; and the bits to flip
         __global const uint *plant = inputs + LANES;
-        if ((first_sm == UNTOLD ? BLOCK : first_sm) == plant[0] && LANE == plant[1] && round == plant[2])
+        if ((first_sm == UNKNOWN_SM ? BLOCK : first_sm) == plant[0] && LANE == plant[1] && round == plant[2])
             r ^= plant[3];
 #endif
         sum += stir(r ^ x);

@@ -10,8 +10,8 @@ import pytest
 from gpudiag.backends import sensors
 from gpudiag.backends.sensors import Reading
 from gpudiag.checks.compute import monitor, stress
-from gpudiag.checks.compute.phase import Phase
-from gpudiag.checks.compute.tally import MOVED, NOT_RUN, Tally, judge_tally
+from gpudiag.checks.compute.monitor import StressPhase
+from gpudiag.checks.compute.tally import NOT_RUN, PREEMPTED, Tally, judge_tally
 from gpudiag.checks.memory.errors import Errors
 from gpudiag.checks.workloads import answers, products
 from gpudiag.checks.workloads.blocks import BlockKernel
@@ -33,12 +33,12 @@ def tally(sms, wrong_blocks, expected=None):
 
 
 def test_sm_numbers_may_have_gaps():
-    outcome = judge_tally(tally([0, 5, 140, 0, 5, MOVED], []), "the unit")
+    outcome = judge_tally(tally([0, 5, 140, 0, 5, PREEMPTED], []), "the unit")
     assert (outcome.summary, outcome.metrics["sm_coverage"]) == ("exact on all 3 SMs", 1)
 
 
 def test_an_sm_that_only_a_preempted_block_may_have_seen_is_not_covered():
-    outcome = judge_tally(tally([0, 5, MOVED, 0, 5, 5], []), "the unit")
+    outcome = judge_tally(tally([0, 5, PREEMPTED, 0, 5, 5], []), "the unit")
     assert (outcome.status, outcome.findings[0].code) == ("pass", "sms-unreached")
     assert outcome.metrics["sms_reached"] == 2
 
@@ -115,8 +115,8 @@ COOL = Reading(1980, 2619, 690.0, 70, 89, (sensors.POWER_CAP,))
     ],
 )
 def test_what_the_sensors_warn_of(monkeypatch, others, codes):
-    phase = Phase("fp32", "the FP32 units", 5.0, 5e13, 690.0, Tally(2, (0, 1), 8), Errors())
-    outcome = stress.judge(stress.Observed((phase,), watched(monkeypatch, [COOL] * 50 + others)))
+    phase = StressPhase("fp32", "the FP32 units", 5.0, 5e13, 690.0, Tally(2, (0, 1), 8), Errors())
+    outcome = stress.judge(stress.StressRun((phase,), watched(monkeypatch, [COOL] * 50 + others)))
     assert [finding.code for finding in outcome.findings] == codes
     assert outcome.status == ("warn" if codes else "pass")
 

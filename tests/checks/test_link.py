@@ -72,7 +72,7 @@ up.free()
     )
 
 
-SOUND = host.Observed(64 << 20, Errors(), Errors(), 55e9, 55e9, True, (5, 16), (5, 16))
+SOUND = host.HostCopies(64 << 20, Errors(), Errors(), 55e9, 55e9, True, (5, 16), (5, 16))
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_narrow_or_slow_link_is_at_most_a_warning(changes, codes):
     ],
 )
 def test_slow_memory(rate, idle, peak, status):
-    assert device.judge(device.Observed(Errors(), rate, idle, peak)).status == status
+    assert device.judge(device.DeviceCopies(Errors(), rate, idle, peak)).status == status
 
 
 def test_the_best_link_is_what_both_ends_can_do(tmp_path):

@@ -99,8 +99,8 @@ def test_scattered_memory_is_taken_in_smaller_pieces_and_given_back():
 
 def test_deep_tries_every_bit_and_every_word_of_twenty():
     patterns = [step.pattern for step in plan.patterns(Level.DEEP, random.Random(1))]
-    assert len({(p.key, p.mask) for p in patterns if p.kind is plan.Kind.WALKING}) == 64
-    assert {p.key for p in patterns if p.kind is plan.Kind.MODULO} == set(range(20))
+    assert len({(p.key, p.mask) for p in patterns if p.kind is plan.PatternKind.WALKING}) == 64
+    assert {p.key for p in patterns if p.kind is plan.PatternKind.MODULO} == set(range(20))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ _DIGEST = hashlib.sha256().digest_size
 
 @functools.cache
 def cached(source: kernels.Source, architecture: int) -> bytes:
-    """An entry is its checksum, then the image: a damaged one must never reach the GPU."""
+    """Compile, or read the cache. Entries have a checksum, so no damaged one reaches the GPU."""
     folder = os.environ.get("GPUDIAG_CACHE_DIR")
     if not folder:
         return nvrtc.compile_for(source, architecture)

@@ -8,7 +8,8 @@ from gpudiag.backends.errors import Absent, DriverError
 from gpudiag.backends.listing import Listing
 from gpudiag.model.device import Device, DeviceKind
 
-_COMPUTE_MODES = {0: "default", 2: "prohibited"}
+_COMPUTE_MODES = {0: "default", 2: "prohibited"}  # CUcomputemode; the rest are exclusive
+_NAME_BYTES = 256
 
 
 def list_devices() -> Listing:
@@ -33,10 +34,11 @@ def _describe(index: int, version: str) -> Device:
     domain, bus, slot = (api.attribute(device, f"PCI_{x}_ID") for x in ("DOMAIN", "BUS", "DEVICE"))
     mode = _COMPUTE_MODES.get(api.attribute(device, "COMPUTE_MODE"), "exclusive")
     capability = (api.attribute(device, f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
+    name = api.call("cuDeviceGetName", _NAME_BYTES, device)
     return Device(
         id=f"cuda:{index}",
         kind=DeviceKind.GPU,
-        name=api.call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(errors="replace"),
+        name=name.split(b"\0")[0].decode(errors="replace"),
         uuid=str(uuid.UUID(bytes=bytes(api.call(get_uuid, device).bytes))),
         pci=f"{domain:04x}:{bus:02x}:{slot:02x}.0",
         platform="CUDA",

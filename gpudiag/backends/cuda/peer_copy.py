@@ -5,15 +5,14 @@ from gpudiag.backends.cuda.context import CudaContext
 
 
 class CudaPeerCopy:
-    timed_copies = 16  # one alone would be over too soon, on NVLink
+    timed_copies = 16  # on NVLink, a single copy is too short to time
 
     def __init__(self, first: int, second: int, nbytes: int) -> None:
         self._contexts = [CudaContext(index, fresh=False) for index in (first, second)]
         self._buffers = [self._enter(side).alloc(nbytes) for side in (0, 1)]
         a, b = (context.device for context in self._contexts)
-        self.direct: bool | None = all(
-            api.call("cuDeviceCanAccessPeer", *p) for p in ((a, b), (b, a))
-        )
+        pairs = (a, b), (b, a)
+        self.direct: bool | None = all(api.call("cuDeviceCanAccessPeer", *pair) for pair in pairs)
         if self.direct:
             for side in (0, 1):
                 self._enter(side)

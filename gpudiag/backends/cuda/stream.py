@@ -9,15 +9,15 @@ from gpudiag.backends.cuda.memory import CudaBuffer, address_of
 from gpudiag.backends.cuda.module import CudaKernel
 from gpudiag.backends.protocol import Argument, Buffer, Dim3, Event, Kernel, Pinned, dim3
 
-_NON_BLOCKING = 1
-_NO_TIMING = 2
+_CU_STREAM_NON_BLOCKING = 1
+_CU_EVENT_DISABLE_TIMING = 2
 _HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _host_functions: list[object] = []  # the driver may call one at any later time
 
 
 class CudaEvent:
     def __init__(self) -> None:
-        self.handle = api.call("cuEventCreate", _NO_TIMING)
+        self.handle = api.call("cuEventCreate", _CU_EVENT_DISABLE_TIMING)
 
     def done(self) -> bool:
         return api.ready("cuEventQuery", self.handle)
@@ -28,7 +28,7 @@ class CudaEvent:
 
 class CudaStream:
     def __init__(self) -> None:
-        self.handle: Any = api.call("cuStreamCreate", _NON_BLOCKING)
+        self.handle: Any = api.call("cuStreamCreate", _CU_STREAM_NON_BLOCKING)
 
     def launch(
         self, kernel: Kernel, grid: int | Dim3, block: int | Dim3, *args: Argument, shared: int = 0
@@ -72,7 +72,7 @@ class CudaStream:
         api.call("cuLaunchHostFunc", self.handle, ctypes.cast(function, ctypes.c_void_p).value, 0)
 
     def alloc(self, nbytes: int) -> CudaBuffer:
-        """Memory that comes and goes in this stream's order."""
+        """Allocate stream-ordered memory, which is also freed in this stream's order."""
         address = int(api.call("cuMemAllocAsync", nbytes, self.handle))
         return CudaBuffer(address, nbytes, lambda: api.call("cuMemFreeAsync", address, self.handle))
 

@@ -10,12 +10,15 @@ from gpudiag.backends.cuda.stream import CudaStream
 from gpudiag.backends.errors import Absent, DriverError, Unavailable
 from gpudiag.backends.protocol import Buffer, Stream
 
-_MAJOR_VERSION = 0  # of libraryPropertyType
+_MAJOR_VERSION = 0  # libraryPropertyType
+_CUDA_ERROR_MEMORY_ALLOCATION, _CUDA_ERROR_DEVICES_UNAVAILABLE = 2, 46
+_CUBLAS_STATUS_ALLOC_FAILED, _CUBLAS_OP_N = 3, 0
 
 
 class _Library:
     name: str
     out_of_memory: tuple[int, ...]
+    error_namer: str  # the library's function from an error code to its name
 
     def __init__(self) -> None:
         breadcrumbs.calling("")
@@ -41,10 +44,7 @@ class _Library:
             raise kind(function, self._error_name(code))
 
     def _error_name(self, code: int) -> str:
-        raise NotImplementedError
-
-    def _text(self, function: str, code: int) -> str:
-        entry: Any = getattr(self._library, function, None)
+        entry: Any = getattr(self._library, self.error_namer, None)
         if entry is None:
             return f"status {code}"
         entry.restype = ctypes.c_char_p
@@ -53,16 +53,14 @@ class _Library:
 
 class Runtime(_Library):
     name = "cudart"
-    out_of_memory = (2, 46)  # cudaErrorMemoryAllocation, cudaErrorDevicesUnavailable
+    out_of_memory = (_CUDA_ERROR_MEMORY_ALLOCATION, _CUDA_ERROR_DEVICES_UNAVAILABLE)
+    error_namer = "cudaGetErrorName"
 
     def __init__(self) -> None:
         super().__init__()
-        # From the file's name: the first runtime call is part of the sequence under test.
+        # Take the version from the file name: the first runtime call is itself under test.
         major = self.path.rpartition(".so.")[2].partition(".")[0]
         self._require_driver_for(int(major) if major.isdigit() else 0)
-
-    def _error_name(self, code: int) -> str:
-        return self._text("cudaGetErrorName", code)
 
     def device_count(self) -> int:
         count = ctypes.c_int()
@@ -73,7 +71,7 @@ class Runtime(_Library):
         self._call("cudaSetDevice", index)
 
     def malloc_pitch(self, width: int, height: int) -> tuple[int, int]:
-        """The address, and the bytes from one row to the next."""
+        """Return the address, and the pitch in bytes."""
         address, pitch = ctypes.c_void_p(), ctypes.c_size_t()
         extent = ctypes.c_size_t(width), ctypes.c_size_t(height)
         self._call("cudaMallocPitch", ctypes.byref(address), ctypes.byref(pitch), *extent)
@@ -85,7 +83,8 @@ class Runtime(_Library):
 
 class Blas(_Library):
     name = "cublas"
-    out_of_memory = (3,)  # CUBLAS_STATUS_ALLOC_FAILED
+    out_of_memory = (_CUBLAS_STATUS_ALLOC_FAILED,)
+    error_namer = "cublasGetStatusName"
 
     def __init__(self) -> None:
         super().__init__()
@@ -95,11 +94,8 @@ class Blas(_Library):
         self._handle = ctypes.c_void_p()
 
     def start(self) -> None:
-        """In the context that is current."""
+        """Create the cuBLAS handle in the current context."""
         self._call("cublasCreate_v2", ctypes.byref(self._handle))
-
-    def _error_name(self, code: int) -> str:
-        return self._text("cublasGetStatusName", code)
 
     def zgemv(
         self, stream: Stream, a: Buffer, x: Buffer, y: Buffer, rows: int, columns: int
@@ -109,6 +105,5 @@ class Blas(_Library):
         pa, px, py = (ctypes.c_void_p(address_of(buffer)) for buffer in (a, x, y))
         one, zero = (ctypes.c_double * 2)(1, 0), (ctypes.c_double * 2)(0, 0)
         self._call("cublasSetStream_v2", self._handle, ctypes.c_void_p(int(stream.handle)))
-        self._call(
-            "cublasZgemv_v2", self._handle, 0, rows, columns, one, pa, rows, px, 1, zero, py, 1
-        )
+        operands = rows, columns, one, pa, rows, px, 1, zero, py, 1
+        self._call("cublasZgemv_v2", self._handle, _CUBLAS_OP_N, *operands)

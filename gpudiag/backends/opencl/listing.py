@@ -1,6 +1,6 @@
 """The devices of every OpenCL platform, numbered in the loader's order.
 
-Through pyopencl's own loader, but without importing pyopencl, which takes longer than all the rest.
+This calls pyopencl's ICD loader through ctypes: importing pyopencl takes longer than the listing.
 """
 
 import ctypes
@@ -21,24 +21,20 @@ from gpudiag.host import icds
 from gpudiag.model.device import Device, DeviceKind
 
 # From CL/cl.h and CL/cl_ext.h.
-_PLATFORM_NAME, _TYPE, _MEMORY, _NAME, _DRIVER, _EXTENSIONS = (
-    0x902,
-    0x1000,
-    0x101F,
-    0x102B,
-    0x102D,
-    0x1030,
-)
+_PLATFORM_NAME, _TYPE, _MEMORY = 0x902, 0x1000, 0x101F
+_NAME, _DRIVER, _EXTENSIONS = 0x102B, 0x102D, 0x1030
 _UUID_KHR, _PCI_KHR, _TOPOLOGY_AMD = 0x106A, 0x410F, 0x4037
 _TIMEOUT_NV, _BUS_NV, _SLOT_NV, _DOMAIN_NV = 0x4005, 0x4008, 0x4009, 0x400A
-_ALL_TYPES, _DEFAULT_TYPE, _NO_PLATFORM = 0xFFFFFFFF, 1, -1001
+_ALL_TYPES, _DEFAULT_TYPE, _CPU_TYPE, _GPU_TYPE = 0xFFFFFFFF, 1, 2, 4
+_SUCCESS, _NO_PLATFORM = 0, -1001
+_PCI_BUS_INFO, _TOPOLOGY, _UUID_BYTES = struct.Struct("=4I"), struct.Struct("21x3B"), 16
 # A simulator such as Oclgrind claims to be every kind at once.
-_KINDS = {2: DeviceKind.CPU, 4: DeviceKind.GPU}
+_KINDS = {_CPU_TYPE: DeviceKind.CPU, _GPU_TYPE: DeviceKind.GPU}
 
 
 @functools.cache
 def _pyopencl() -> tuple[ctypes.CDLL, str]:
-    """Its extension module, which leads to its loader; and its version."""
+    """Return pyopencl's extension module, which links to its ICD loader, and its version."""
     spec = importlib.util.find_spec("pyopencl")
     if not (spec and spec.origin):
         raise Blocked("pyopencl is not installed; reinstall gpudiag")
@@ -67,7 +63,7 @@ def _handles(function: str, *args: Any) -> tuple[int, list[ctypes.c_void_p]]:
 
 
 def _info(handle: ctypes.c_void_p, key: int, function: str = "clGetDeviceInfo") -> bytes:
-    """Empty where the driver does not know the key."""
+    """Return the raw value of an info query; empty if the driver does not know the key."""
     size = ctypes.c_size_t()
     if _call(function, handle, key, ctypes.c_size_t(0), None, ctypes.byref(size)):
         return b""
@@ -84,16 +80,14 @@ def _number(device: ctypes.c_void_p, key: int) -> int:
 
 
 def _pci(device: ctypes.c_void_p, extensions: list[str]) -> str | None:
-    if "cl_khr_pci_bus_info" in extensions and len(raw := _info(device, _PCI_KHR)) == 16:
-        address = struct.unpack("=4I", raw)
+    khr, amd = "cl_khr_pci_bus_info" in extensions, "cl_amd_device_attribute_query" in extensions
+    if khr and len(raw := _info(device, _PCI_KHR)) == _PCI_BUS_INFO.size:
+        address = _PCI_BUS_INFO.unpack(raw)
     elif "cl_nv_device_attribute_query" in extensions:
         slot = _number(device, _SLOT_NV)
         address = (_number(device, _DOMAIN_NV), _number(device, _BUS_NV), slot >> 3, slot & 7)
-    elif (
-        "cl_amd_device_attribute_query" in extensions
-        and len(raw := _info(device, _TOPOLOGY_AMD)) == 24
-    ):
-        address = (0, *raw[21:])
+    elif amd and len(raw := _info(device, _TOPOLOGY_AMD)) == _TOPOLOGY.size:
+        address = (0, *_TOPOLOGY.unpack(raw))
     else:
         return None
     return "{:04x}:{:02x}:{:02x}.{:x}".format(*address)
@@ -107,7 +101,7 @@ def _describe(index: int, device: ctypes.c_void_p, vendor: str, platform_index: 
         id=f"opencl:{index}",
         kind=kind,
         name=_text(_info(device, _NAME)),
-        uuid=str(uuid.UUID(bytes=raw)) if len(raw) == 16 and any(raw) else None,
+        uuid=str(uuid.UUID(bytes=raw)) if len(raw) == _UUID_BYTES and any(raw) else None,
         pci=None if kind is DeviceKind.CPU else _pci(device, extensions),
         platform=vendor,
         platform_index=platform_index,
@@ -119,7 +113,7 @@ def _describe(index: int, device: ctypes.c_void_p, vendor: str, platform_index: 
 
 
 def _unloadable() -> dict[str, str]:
-    """The loader passes over these in silence. The others it has loaded already."""
+    """Return the dlopen error of each registered driver that the loader silently skipped."""
     errors = {}
     for icd in icds.registered(os.environ):
         try:
@@ -132,7 +126,7 @@ def _unloadable() -> dict[str, str]:
 def list_devices() -> Listing:
     version = _pyopencl()[1]
     code, platforms = _handles("clGetPlatformIDs")
-    if code not in (0, _NO_PLATFORM):
+    if code not in (_SUCCESS, _NO_PLATFORM):
         raise DriverError("clGetPlatformIDs", f"CL_ERROR({code})")
     devices: list[Device] = []
     notes = []

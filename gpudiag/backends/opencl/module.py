@@ -23,7 +23,7 @@ class OpenclKernel:
 
 class OpenclModule:
     def __init__(self, context: Any, code: str | bytes, options: Sequence[str] = ()) -> None:
-        """Build source text, or a binary. Only the driver's cache is in play, not pyopencl's."""
+        """Build source text or a binary, using the driver's cache but not pyopencl's."""
         self._device = context.devices[0]
         self._kernels: list[OpenclKernel] = []
         with api.calling("clBuildProgram"):

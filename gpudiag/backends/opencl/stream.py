@@ -37,7 +37,7 @@ class OpenclStream:
         self._transfers: list[object] = []  # pyopencl waits for a copy when its event is dropped
 
     def _submitted(self, handle: Any) -> OpenclEvent:
-        """Flush, since polling and other queues may otherwise wait for a command for ever."""
+        """Flush after each command, or polling and other queues may wait for it for ever."""
         self._last = OpenclEvent(handle)
         with api.calling("clFlush"):
             self.queue.flush()

@@ -1,4 +1,4 @@
-"""A binary that one process saves, another can load and run."""
+"""A binary saved by one process loads and runs in another."""
 
 from gpudiag.backends import breadcrumbs
 from gpudiag.host.caches import private
@@ -21,7 +21,7 @@ def save(bench: Bench) -> int:
 def load(bench: Bench) -> bool:
     from gpudiag.checks.workloads import gemv
 
-    private.redirect(bench.folder / "empty")  # so that the binary alone must do
+    private.redirect(bench.folder / "empty")  # so that no cache entry can stand in for it
     binary = (bench.folder / "binary").read_bytes()
     if not binary:
         return False

@@ -1,9 +1,9 @@
-"""Processes that fill one cache at the same time leave it sound."""
+"""Processes that fill one cache at the same time do not corrupt it."""
 
 import time
 
 from gpudiag.backends import breadcrumbs
-from gpudiag.checks.cache.entries import NO_CACHE, snapshot
+from gpudiag.checks.cache.entries import NO_CACHE, gemv_is_right, snapshot
 from gpudiag.checks.stages import Stages, all_right
 from gpudiag.model.result import Status
 from gpudiag.probe.bench import Bench
@@ -11,34 +11,27 @@ from gpudiag.probe.declaration import Check, Step
 from gpudiag.probe.outcome import Outcome, not_applicable
 
 WRITERS = 3
-MUSTER_S = 5.0
-
-
-def _run(bench: Bench, bias: int) -> bool:
-    from gpudiag.checks.workloads import gemv
-
-    context, source = bench.context(), gemv.source(gemv.cached_file(bench.device.backend), bias)
-    return gemv.run(context, context.build(source), bench.rng()) == (1, bias)
+RENDEZVOUS_S = 5.0
 
 
 def write(bench: Bench) -> Stages:
-    """All build one and the same kernel, and then each its own."""
-    import numpy.random  # noqa: F401 (before the others are waited for, so that all start level)
+    """Build a kernel that all the writers share, and then one that only this writer builds."""
+    import numpy.random  # noqa: F401 (imported before the rendezvous, so that all start together)
 
     bench.context()
     (bench.folder / f"ready-{bench.copy}").touch()
-    limit = time.monotonic() + MUSTER_S
+    limit = time.monotonic() + RENDEZVOUS_S
     while len(list(bench.folder.glob("ready-*"))) < WRITERS and time.monotonic() < limit:
         breadcrumbs.at("waiting for the other writers")
         time.sleep(0.001)
     breadcrumbs.at(stage := f"in writer {bench.copy + 1} of {WRITERS}")
-    return {stage: _run(bench, 0) and _run(bench, bench.copy + 1)}
+    return {stage: gemv_is_right(bench, 0) and gemv_is_right(bench, bench.copy + 1)}
 
 
 def read(bench: Bench) -> tuple[int, Stages]:
     files = len(snapshot(bench))
     breadcrumbs.at(stage := f"from a cache that {WRITERS} processes wrote at once")
-    return files, {stage: all(_run(bench, bias) for bias in range(WRITERS + 1))}
+    return files, {stage: all(gemv_is_right(bench, bias) for bias in range(WRITERS + 1))}
 
 
 def judge(writers: tuple[Stages, ...], reader: tuple[int, Stages]) -> Outcome:

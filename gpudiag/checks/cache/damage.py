@@ -1,4 +1,4 @@
-"""How the driver takes a damaged entry in a private cache. However it does is no failure."""
+"""Record how the driver handles a damaged entry in a private cache. No reaction is a failure."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import Absent
-from gpudiag.checks.cache.entries import NO_CACHE, snapshot
+from gpudiag.checks.cache.entries import NO_CACHE, gemv_is_right, snapshot
 from gpudiag.model.device import DeviceKind
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.declaration import Check, MayHaveCrashed, Step
@@ -28,13 +28,12 @@ DAMAGE: dict[str, Callable[[bytes], bytes]] = {
 
 
 def build(bench: Bench) -> bool:
-    """One entry for each kind of damage."""
-    from gpudiag.checks.workloads import gemv
-
-    context, name, files = bench.context(), gemv.cached_file(bench.device.backend), {}
+    """Build one cache entry for each kind of damage."""
+    bench.context()
+    files = {}
     for bias, kind in enumerate(DAMAGE):
         before = snapshot(bench)
-        if gemv.run(context, context.build(gemv.source(name, bias)), bench.rng()) != (1, bias):
+        if not gemv_is_right(bench, bias):
             return False
         files[kind] = [str(path) for path in snapshot(bench) if path not in before]
     if not all(files.values()):
@@ -61,12 +60,12 @@ def _damage_and_load(bench: Bench, kind: str, files: list[Path]) -> str:
 
 
 def load(bench: Bench) -> Mapping[str, str]:
-    files, events = bench.folder / "files.json", bench.folder / "taken.json"
-    taken: dict[str, str] = json.loads(events.read_text()) if events.exists() else {}
+    files, progress = bench.folder / "files.json", bench.folder / "taken.json"
+    taken: dict[str, str] = json.loads(progress.read_text()) if progress.exists() else {}
     if bench.died:
         taken[bench.died.place.removeprefix(LOADING)] = bench.died.detail
     for kind, paths in json.loads(files.read_text() if files.exists() else "{}").items():
-        events.write_text(json.dumps(taken))
+        progress.write_text(json.dumps(taken))
         if kind not in taken:
             taken[kind] = _damage_and_load(bench, kind, [Path(path) for path in paths])
             breadcrumbs.at("")
@@ -81,7 +80,7 @@ def judge(right: bool, loads: MayHaveCrashed[Mapping[str, str]]) -> Outcome:
 
 CHECK = Check(
     "cache.damage",
-    "Records how the driver takes a cut, an empty and an overwritten entry, in a private cache.",
+    "Records how the driver handles a truncated, an empty and an overwritten cache entry of ours.",
     (Step(build), Step(load, may_crash_at=LOADING, resumes=True)),
     judge,
 )

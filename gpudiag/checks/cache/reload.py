@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpudiag.backends import breadcrumbs
 from gpudiag.backends.errors import DriverError
-from gpudiag.checks.cache.entries import NO_CACHE, snapshot
+from gpudiag.checks.cache.entries import NO_CACHE, gemv_is_right, snapshot
 from gpudiag.host.reads import opened_among
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.declaration import Check, Step
@@ -25,15 +25,8 @@ class Built:
 @dataclass(frozen=True)
 class Reloaded:
     right: bool
-    opened: int | None  # of the files that the build left; None where that cannot be watched
+    opened: int | None  # how many of the build's files were opened; None without inotify
     rewritten: int  # files that are new or changed, as they would be after compiling again
-
-
-def _gemv_is_right(bench: Bench, options: tuple[str, ...]) -> bool:
-    from gpudiag.checks.workloads import gemv
-
-    context, source = bench.context(), gemv.source(gemv.cached_file(bench.device.backend))
-    return gemv.run(context, context.build(source, *options), bench.rng()) == (1, 0)
 
 
 def build(bench: Bench) -> Mapping[str, Built]:
@@ -43,7 +36,7 @@ def build(bench: Bench) -> Mapping[str, Built]:
         breadcrumbs.at(f"building {variant}")
         before = snapshot(bench)
         try:
-            right = _gemv_is_right(bench, options)
+            right = gemv_is_right(bench, 0, *options)
         except DriverError as error:
             if options and error.name in ("CL_INVALID_BUILD_OPTIONS", "CL_BUILD_PROGRAM_FAILURE"):
                 continue  # -g came with OpenCL 2.0
@@ -61,7 +54,7 @@ def reload(bench: Bench) -> Mapping[str, Reloaded]:
         breadcrumbs.at(f"reloading {variant}")
         before = snapshot(bench)
         with opened_among(map(Path, files)) as opened:
-            right = _gemv_is_right(bench, VARIANTS[variant])
+            right = gemv_is_right(bench, 0, *VARIANTS[variant])
         rewritten = len(snapshot(bench).items() - before.items())
         reloaded[variant] = Reloaded(right, None if opened is None else len(opened), rewritten)
     return reloaded

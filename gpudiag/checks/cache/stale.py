@@ -10,13 +10,13 @@ from gpudiag.probe.outcome import ASK_THE_VENDOR, Outcome, failed, passed, wrong
 
 
 @dataclass(frozen=True)
-class Build:
+class BuildResult:
     what: str
     wanted: tuple[int, int]  # scale and bias
     found: tuple[int, int] | None
 
 
-def _builds(bench: Bench, *variants: tuple[str, int, int]) -> tuple[Build, ...]:
+def _builds(bench: Bench, *variants: tuple[str, int, int]) -> tuple[BuildResult, ...]:
     """Every variant's text and options have the same length, and differ in one character."""
     from gpudiag.checks.workloads import gemv
 
@@ -29,20 +29,20 @@ def _builds(bench: Bench, *variants: tuple[str, int, int]) -> tuple[Build, ...]:
                 continue  # no option changes what PTX computes
             breadcrumbs.at(what := f"building {name} {change}")
             module = context.build(source, *([] if source.is_ptx else [f"-DSCALE={scale}"]))
-            builds.append(Build(what, (scale, bias), gemv.run(context, module, bench.rng())))
+            builds.append(BuildResult(what, (scale, bias), gemv.run(context, module, bench.rng())))
     return tuple(builds)
 
 
-def build(bench: Bench) -> tuple[Build, ...]:
+def build(bench: Bench) -> tuple[BuildResult, ...]:
     return _builds(bench, ("for the first time", 1, 0))
 
 
-def change(bench: Bench) -> tuple[Build, ...]:
+def change(bench: Bench) -> tuple[BuildResult, ...]:
     changes = ("with changed source", 1, 7), ("with changed options", 3, 0), ("as at first", 1, 0)
     return _builds(bench, *changes)
 
 
-def judge(first: tuple[Build, ...], later: tuple[Build, ...]) -> Outcome:
+def judge(first: tuple[BuildResult, ...], later: tuple[BuildResult, ...]) -> Outcome:
     earlier = set()
     for each in first + later:
         if each.found != each.wanted:

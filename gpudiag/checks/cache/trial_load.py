@@ -1,7 +1,7 @@
 """Loading copies of PoCL's cached bitcode, the only way to find damage in the middle of it.
 
-Such damage usually kills the process. So progress is kept in a journal, from which the next
-worker goes on. It tries the same file first, and only a second death counts against the file.
+Such damage usually kills the process, so progress is saved to a file and the next worker resumes
+from it. That worker retries the same entry first: only a second crash marks the entry as damaged.
 """
 
 import contextlib
@@ -22,12 +22,12 @@ from gpudiag.model.device import Backend, Device, DeviceKind
 from gpudiag.probe.bench import Bench
 
 TRYING = "trying "
-SOUND, FOREIGN = "sound", "foreign"
+SOUND, FOREIGN = "sound", "foreign"  # FOREIGN: no installed PoCL could have written it
 _POCL = "Portable Computing Language"
 
 
 def _pocl_devices(bench: Bench) -> list[Device]:
-    """One of each PoCL that is installed. No other driver is loaded, since it might crash."""
+    """Return a CPU device of each installed PoCL, loading no other driver in case it crashes."""
     names = (icd.library for icd in icds.registered(os.environ))
     libraries = [name for name in dict.fromkeys(names) if "pocl" in os.path.basename(name)]
     if len(libraries) == 1:
@@ -46,7 +46,7 @@ def _pocl_devices(bench: Bench) -> list[Device]:
 
 
 def _control(bench: Bench, device: Device) -> bytes:
-    """Bitcode that this PoCL wrote itself, which shows what it can read. Empty if it wrote none."""
+    """Return bitcode written by this PoCL, to compare versions with; empty if it wrote none."""
     kept = bench.folder / f"control-{device.platform_index}.bc"
     if not kept.exists():
         before = set(bench.caches.rglob(pocl.PROGRAM))
@@ -70,14 +70,14 @@ def _load(device: Device, bitcode: bytes, entry: Path) -> str:
 
 
 def verdicts(bench: Bench, entries: Sequence[str], end: float) -> dict[str, str]:
-    """SOUND, FOREIGN or the problem, for each entry that is reached before `end` (time.time)."""
-    events = bench.folder / "journal"
-    events.touch()
-    lines = [json.loads(line) for line in events.read_text().splitlines()]
+    """Map each entry tried before `end` (a time.time) to SOUND, FOREIGN or its problem."""
+    progress = bench.folder / "trial-loads.jsonl"
+    progress.touch()
+    lines = [json.loads(line) for line in progress.read_text().splitlines()]
     decided = {entry: verdict for entry, verdict in lines if verdict}
 
     def note(entry: str, verdict: str | None) -> None:
-        with events.open("a") as file:
+        with progress.open("a") as file:
             file.write(json.dumps([entry, verdict]) + "\n")
         if verdict:
             decided[entry] = verdict

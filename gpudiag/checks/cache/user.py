@@ -21,7 +21,7 @@ from gpudiag.probe.declaration import Check, MayHaveCrashed, Scope, Step
 from gpudiag.probe.outcome import Outcome, blocked, failed, not_applicable, passed, warned
 
 READING_S, LOADING_S = 1.0, 2.0
-LISTED = 10  # findings of each kind, unless the scan is in full
+LISTED = 10  # findings shown of each kind, except in a full scan
 _OBSTACLES = {
     Obstacle.UNREADABLE: ("cannot be read", "Give it back to this user (chown -R), or remove it."),
     Obstacle.UNWRITABLE: (
@@ -36,20 +36,20 @@ _OBSTACLES = {
 
 
 @dataclass(frozen=True)
-class Observed:
+class CacheScan:
     in_full: bool
     entries: Mapping[str, int]
     damage: tuple[Damage, ...]
     hindrances: tuple[Hindrance, ...]
     out_of_time: bool
     untried: int = 0  # PoCL programs that no PoCL at hand can load
-    without_cache: tuple[str, ...] = ()  # of the folders that the user named
+    without_cache: tuple[str, ...] = ()  # folders that the user named and that hold no cache
 
 
 @dataclass(frozen=True)
 class _Progress:
-    seen: Observed
-    root_of: Mapping[str, str]  # the entries to load
+    seen: CacheScan
+    root_of: Mapping[str, str]  # entry to trial-load: its cache's root
     end: float | None
 
 
@@ -60,7 +60,7 @@ def _read(bench: Bench) -> _Progress:
         roots, math.inf if in_full else READING_S, lambda: breadcrumbs.at("reading caches")
     )
     hindrances = tuple(dict.fromkeys(found.hindrances))
-    seen = Observed(in_full, found.entries, tuple(found.damage), hindrances, found.out_of_time)
+    seen = CacheScan(in_full, found.entries, tuple(found.damage), hindrances, found.out_of_time)
     empty = tuple(folder for folder in folders if Path(folder) not in found.roots_with_entries)
     seen = replace(seen, without_cache=empty)
     root_of = {str(entry): str(root) for root, entry in found.bitcode}
@@ -73,23 +73,22 @@ def _move_aside(damage: tuple[Damage, ...]) -> Iterator[Damage]:
         yield moved
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> CacheScan:
     saved = bench.folder / "progress.json"
     if not bench.died:
         saved.write_text(json.dumps(encode(_read(bench))))
     progress = decode(_Progress, json.loads(saved.read_text()))
-    verdicts = trial_load.verdicts(bench, list(progress.root_of), progress.end or math.inf)
+    root_of = progress.root_of
+    verdicts = trial_load.verdicts(bench, list(root_of), progress.end or math.inf)
     damage = progress.seen.damage + tuple(
-        Damage(
-            pocl.LAYOUT.name, progress.root_of[e], e, f"{e}/{pocl.PROGRAM}", problem, heals=False
-        )
+        Damage(pocl.LAYOUT.name, root_of[e], e, f"{e}/{pocl.PROGRAM}", problem, heals=False)
         for e, problem in verdicts.items()
         if problem not in (trial_load.SOUND, trial_load.FOREIGN)
     )
     return replace(
         progress.seen,
         damage=tuple(_move_aside(damage)) if bench.options.quarantine else damage,
-        out_of_time=progress.seen.out_of_time or len(verdicts) < len(progress.root_of),
+        out_of_time=progress.seen.out_of_time or len(verdicts) < len(root_of),
         untried=Counter(verdicts.values())[trial_load.FOREIGN],
     )
 
@@ -110,17 +109,15 @@ def _damage_finding(damage: Damage) -> Finding:
     return Finding(code, Blame.SETUP, message, action, damage.cache, damage.path)
 
 
-def _findings(seen: Observed) -> Iterator[Finding]:
+def _findings(seen: CacheScan) -> Iterator[Finding]:
     yield from map(_damage_finding, sorted(seen.damage, key=lambda damage: damage.heals))
     for hindrance in seen.hindrances:
         problem, action = _OBSTACLES[hindrance.obstacle]
-        message = f"{hindrance.path} {problem}."
-        yield Finding(
-            f"cache-{hindrance.obstacle}", Blame.SETUP, message, action, path=hindrance.path
-        )
+        code, message = f"cache-{hindrance.obstacle}", f"{hindrance.path} {problem}."
+        yield Finding(code, Blame.SETUP, message, action, path=hindrance.path)
 
 
-def judge(attempt: MayHaveCrashed[Observed]) -> Outcome:
+def judge(attempt: MayHaveCrashed[CacheScan]) -> Outcome:
     seen = attempt.seen
     assert seen is not None  # the step is resumed until it returns
     total = sum(seen.entries.values())
@@ -133,7 +130,7 @@ def judge(attempt: MayHaveCrashed[Observed]) -> Outcome:
         gaps += f"; {programs} not tried, which needs the PoCL that wrote them"
     if seen.without_cache:
         gaps += f"; no kernel cache is under {', '.join(seen.without_cache)}"
-    # A scan that was asked for in full must not pass what it could not look at.
+    # A full scan must not pass entries that it could not inspect.
     incomplete = bool(seen.without_cache or (seen.untried and seen.in_full))
 
     kinds: Counter[str] = Counter()
@@ -154,7 +151,7 @@ def judge(attempt: MayHaveCrashed[Observed]) -> Outcome:
     if not total and not seen.out_of_time:
         return not_applicable("no kernel cache was found")
     if incomplete:
-        return replace(blocked(f"no damage in the form of {read}{gaps}"), metrics=metrics)
+        return replace(blocked(f"no structural damage in {read}{gaps}"), metrics=metrics)
     return passed(f"no damage in {read}{gaps}", **metrics)
 
 

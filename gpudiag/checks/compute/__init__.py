@@ -1,1 +1,1 @@
-"""Does every SM work out the right bits?"""
+"""Does every SM compute exactly the right results?"""

@@ -1,4 +1,4 @@
-"""A GPU's sensors, sampled under load."""
+"""What compute.stress records: each phase's results, and the GPU's sensors under load."""
 
 import time
 from collections import Counter
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from gpudiag.backends import sensors
 from gpudiag.backends.sensors import Reading
+from gpudiag.checks.compute.tally import Tally
+from gpudiag.checks.memory.errors import Errors
 from gpudiag.model.result import Series
 
 MOST_SAMPLES = 400
@@ -14,15 +16,26 @@ INTERVAL_S = 0.1
 
 
 @dataclass(frozen=True)
-class Monitored:
+class SensorLog:
     series: Series
     readings: int
-    held_by: dict[str, int]  # in how many of the readings
+    held_by: dict[str, int]  # throttle reason: how many readings had it
     too_hot: Reading | None
 
 
+@dataclass(frozen=True)
+class StressPhase:
+    name: str
+    unit: str
+    seconds: float
+    flops: float  # over the whole phase, including the time spent verifying
+    watts: float | None
+    tally: Tally
+    errors: Errors  # found in the memory that was swept meanwhile
+
+
 class Monitor:
-    """However long the run, the series stays short: it is thinned by half when it is full."""
+    """Sample the sensors into a bounded series, dropping every other row when it is full."""
 
     def __init__(self, read: Callable[[], Reading]) -> None:
         self._read, self._started = read, time.monotonic()
@@ -32,7 +45,7 @@ class Monitor:
         self.too_hot: Reading | None = None
 
     def sample(self, flops: float | None) -> Reading | None:
-        """None where the last was too recent."""
+        """Read the sensors; return None if the last reading is under INTERVAL_S old."""
         if (now := time.monotonic() - self._started) < self._due:
             return None
         self._due, reading = now + INTERVAL_S, self._read()
@@ -58,7 +71,7 @@ class Monitor:
             self._rows, self._stride = self._rows[::2], 2 * self._stride
         return reading
 
-    def result(self) -> Monitored:
+    def result(self) -> SensorLog:
         columns = {name: tuple(row[name] for row in self._rows) for name in (self._rows or [{}])[0]}
         series = {name: values for name, values in columns.items() if set(values) != {None}}
-        return Monitored(series, self._readings, dict(self._held_by), self.too_hot)
+        return SensorLog(series, self._readings, dict(self._held_by), self.too_hot)

@@ -1,4 +1,4 @@
-"""Results stay exact while the GPU is hot, draws all its power, and has that cut on and off."""
+"""Results stay exact while the GPU is hot, at full power, and under a pulsing load."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 from gpudiag.backends import nvml, sensors
 from gpudiag.backends.errors import Absent, Blocked
-from gpudiag.checks.compute.monitor import Monitor, Monitored
-from gpudiag.checks.compute.phase import Phase
+from gpudiag.checks.compute.monitor import Monitor, SensorLog, StressPhase
 from gpudiag.checks.compute.tally import miscalculation
 from gpudiag.checks.compute.units import has_tensor
 from gpudiag.checks.health.throttling import throttled
@@ -22,13 +21,13 @@ from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, passed, warned
 
 # The slowdown flag is also raised for a moment when the clocks change.
-OFTEN = 0.1
+OFTEN = 0.1  # as a share of the readings
 
 
 @dataclass(frozen=True)
-class Observed:
-    phases: tuple[Phase, ...]
-    monitored: Monitored
+class StressRun:
+    phases: tuple[StressPhase, ...]
+    monitored: SensorLog
 
 
 def _sensors(bench: Bench) -> Callable[[], sensors.Reading]:
@@ -38,24 +37,24 @@ def _sensors(bench: Bench) -> Callable[[], sensors.Reading]:
         return sensors.Reading
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> StressRun:
     from gpudiag.checks.workloads import products
     from gpudiag.checks.workloads.blocks import kernel_of
     from gpudiag.checks.workloads.burn import Burn
-    from gpudiag.checks.workloads.load import Load
+    from gpudiag.checks.workloads.load import VerifiedLoad
     from gpudiag.checks.workloads.region import Region, allocated
 
     context, rng = bench.context(), bench.rng()
     if is_idle(bench.device, context) is False:
-        refusal = Blocked if bench.options.duration else Absent  # it was asked for in so many words
-        raise refusal("another job is on the GPU, and a load would slow it down")
+        error = Blocked if bench.options.duration else Absent  # --duration asks for this check
+        raise error("another job is on the GPU, and a load would slow it down")
     unit = heavy_unit = "the FP32 units"
     kernel = kernel_of(context, "units.cl", "products")
-    fp32 = heavy = Load(context, kernel, products.outer(rng, kernel.lanes), 8)
-    if has_tensor(bench, "fp16"):  # two blocks an SM leave registers for the memory's kernel
+    fp32 = heavy = VerifiedLoad(context, kernel, products.outer(rng, kernel.lanes), 8)
+    if has_tensor(bench, "fp16"):  # two blocks per SM leave registers for the memory sweep
         kernel, heavy_unit = kernel_of(context, "tensor.cu", "fp16"), "the tensor cores (FP16)"
-        heavy = Load(context, kernel, products.matrices(rng, "fp16", cancelling=True), 2)
-    phases: list[Phase] = []
+        heavy = VerifiedLoad(context, kernel, products.matrices(rng, "fp16", cancelling=True), 2)
+    phases: list[StressPhase] = []
     with allocated(context, allowance.small(bench, context)) as pieces:
         region = Region(context, pieces, context.new_stream())
         region.fill(Pattern.random(rng))
@@ -72,21 +71,19 @@ def probe(bench: Bench) -> Observed:
                 break
     fp32.free()
     heavy.free()
-    return Observed(tuple(phases), monitor.result())
+    return StressRun(tuple(phases), monitor.result())
 
 
-def _metrics(seen: Observed) -> dict[str, Metric]:
+def _metrics(seen: StressRun) -> dict[str, Metric]:
     metrics = seen.phases[0].tally.metrics
     for phase in seen.phases:
-        metrics |= {
-            f"{phase.name}_tflops": round(phase.flops / 1e12, 4),
-            f"{phase.name}_watts": phase.watts,
-        }
+        metrics[f"{phase.name}_tflops"] = round(phase.flops / 1e12, 4)
+        metrics[f"{phase.name}_watts"] = phase.watts
     temperatures = seen.monitored.series.get("temperature_celsius", ())
     return metrics | {"hottest_celsius": max(filter(None, temperatures), default=None)}
 
 
-def _warnings(monitored: Monitored, seconds: float) -> Iterator[Finding]:
+def _warnings(monitored: SensorLog, seconds: float) -> Iterator[Finding]:
     if hot := monitored.too_hot:
         at = "" if hot.celsius is None else f", at {hot.celsius} C"
         message = (
@@ -100,7 +97,7 @@ def _warnings(monitored: Monitored, seconds: float) -> Iterator[Finding]:
         yield from throttled(often, "under load")
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: StressRun) -> Outcome:
     last, metrics, seconds = seen.phases[-1], _metrics(seen), sum(p.seconds for p in seen.phases)
     when = f"under the {last.name} load, after {seconds:.0f} s"
     if last.tally.wrong:
@@ -120,8 +117,7 @@ def judge(seen: Observed) -> Outcome:
 CHECK = Check(
     "compute.stress",
     "Results stay exact for `--duration`: under an FP32 load, under a full load on the tensor "
-    "cores "
-    "and the memory, and while that pulses. `--duration` runs it at any level.",
+    "cores and the memory, and while that load pulses. `--duration` runs it at any level.",
     (Step(probe),),
     judge,
     level=Level.DEEP,

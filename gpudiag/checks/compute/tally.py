@@ -6,19 +6,18 @@ from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.model.wording import counted
 from gpudiag.probe.outcome import TRY_ANOTHER_DEVICE, Outcome, failed, noted, passed
 
-# In place of an SM's number. The first two are as in hardware.h.
-UNTOLD, MOVED, NOT_RUN = 0xFFFFFFFF, 0xFFFFFFFE, 0xFFFFFFFD
+# Special values in place of an SM id. The first two must match hardware.h.
+UNKNOWN_SM, PREEMPTED, NOT_RUN = 0xFFFFFFFF, 0xFFFFFFFE, 0xFFFFFFFD
 _SHOWN = 4
 _DO_NOT_TRUST_IT = (
     "Do not trust results from this device. Undo any overclock or undervolt, check the cooling, "
-    "and "
-    "rerun. If it fails again, take it out of service and send this report to its vendor."
+    "and rerun. If it fails again, take it out of service and send this report to its vendor."
 )
 
 
 @dataclass(frozen=True)
-class Wrong:
-    """The first wrong answer from one SM, or from one block where SMs have no names."""
+class WrongAnswer:
+    """The first wrong answer from one SM, or from one block if the API has no SM ids."""
 
     sm: int
     block: int
@@ -29,8 +28,8 @@ class Wrong:
     @property
     def place(self) -> str:
         others = {
-            UNTOLD: f"block {self.block}",
-            MOVED: "a block that was preempted",
+            UNKNOWN_SM: f"block {self.block}",
+            PREEMPTED: "a block that was preempted",
             NOT_RUN: f"block {self.block}, which never ran",
         }
         return others.get(self.sm, f"SM {self.sm}")
@@ -39,10 +38,10 @@ class Wrong:
 @dataclass(frozen=True)
 class Tally:
     units: int
-    sms: tuple[int, ...] = ()  # that ran a block from start to end; their numbers may have gaps
+    sms: tuple[int, ...] = ()  # ids of the SMs that ran a whole block; ids may have gaps
     blocks: int = 0
     wrong_blocks: int = 0
-    wrong: tuple[Wrong, ...] = ()
+    wrong: tuple[WrongAnswer, ...] = ()
 
     @property
     def complete(self) -> bool:
@@ -87,9 +86,8 @@ def judge_tally(tally: Tally, unit: str, right: str = "exact", **metrics: Metric
         named = [str(wrong.sm) for wrong in tally.wrong if wrong.sm < NOT_RUN]
         return failed(miscalculation(tally, unit), wrong_sms=",".join(named) or None, **metrics)
     if not tally.sms:
-        return passed(
-            f"{right} in {counted(tally.blocks, 'block')}; the API names no SM", **metrics
-        )
+        blocks = counted(tally.blocks, "block")
+        return passed(f"{right} in {blocks}; the API has no SM ids", **metrics)
     if tally.complete:
         return passed(f"{right} on all {len(tally.sms)} SMs", **metrics)
     message = f"Only {len(tally.sms)} of {tally.units} SMs could be reached. The rest are untested."

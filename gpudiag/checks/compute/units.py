@@ -1,4 +1,4 @@
-"""Each kind of arithmetic gives exactly the host's bits, on every SM."""
+"""Each kind of arithmetic matches the host's result bit for bit, on every SM."""
 
 import functools
 from collections.abc import Callable
@@ -35,7 +35,7 @@ def _on_every_sm(
     rounds: int,
     laps: int = 1,
 ) -> Tally:
-    """`work` gives new inputs for so many lanes, and their answers."""
+    """Run a kernel on every SM. `work(lanes)` returns fresh inputs and the expected answers."""
     from gpudiag.checks.workloads.blocks import kernel_of
     from gpudiag.checks.workloads.grid import Grid
 
@@ -44,7 +44,7 @@ def _on_every_sm(
 
     def launch() -> Tally:
         inputs, expected = work(grid.lanes)
-        grid.give(inputs)
+        grid.set_inputs(inputs)
         grid.start(rounds, laps)
         return grid.tally(expected)
 
@@ -86,13 +86,12 @@ def probe_tensor(bench: Bench) -> Tally:
 
 
 def _check(name: str, unit: str, purpose: str, *backends: Backend) -> Check:
+    right = "the same" if name == "special" else "exact"
     return Check(
         f"compute.{name}",
         purpose,
         (Step(probe_tensor if name.startswith("tensor") else probe),),
-        functools.partial(
-            judge_tally, unit=unit, right="the same" if name == "special" else "exact"
-        ),
+        functools.partial(judge_tally, unit=unit, right=right),
         level=Level.GATE,
         backends=backends or tuple(Backend),
         isolation=Isolation.SHARED,

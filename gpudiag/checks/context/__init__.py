@@ -1,1 +1,1 @@
-"""Do contexts come and go cleanly?"""
+"""Are contexts created and destroyed cleanly?"""

@@ -23,5 +23,5 @@ CHECK = Check(
     "context.cycles",
     "Contexts are created, run a kernel and are destroyed, again and again in one process.",
     (Step(probe),),
-    all_right(f"{CYCLES} contexts came, worked and went"),
+    all_right(f"{CYCLES} contexts were created, used and destroyed"),
 )

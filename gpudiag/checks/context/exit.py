@@ -11,9 +11,7 @@ def probe(bench: Bench) -> Stages:
     context = bench.new_context()
     stages = prove(bench, context, "before exiting")
     live = context, context.alloc(1 << 20), context.new_stream().record()
-    ctypes.pythonapi.Py_IncRef(
-        ctypes.py_object(live)
-    )  # or Python would release them on the way out
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(live))  # or Python would free them at exit
     return stages
 
 

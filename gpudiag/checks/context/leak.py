@@ -15,7 +15,7 @@ from gpudiag.probe.bench import Bench
 from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import Outcome, driver_fault, failed, not_applicable, passed
 
-BALLAST = 48 << 20  # above the 32 MiB up to which malloc may keep what is freed
+BUFFER_BYTES = 48 << 20  # above the 32 MiB up to which malloc may keep what is freed
 MOST_CYCLES = 8
 
 
@@ -27,23 +27,23 @@ class Cycle:
 
 
 @dataclass(frozen=True)
-class Observed:
+class MemoryCycles:
     tolerance: int
     cycles: tuple[Cycle, ...]
 
 
 def gave_back(cycle: Cycle, tolerance: int) -> bool:
-    return cycle.taken >= BALLAST - tolerance and abs(cycle.lost) <= tolerance
+    return cycle.taken >= BUFFER_BYTES - tolerance and abs(cycle.lost) <= tolerance
 
 
-def probe(bench: Bench) -> Observed:
-    gauge, ballast = bench.context(), b"\1" * BALLAST
-    # On a CPU the gauge is this process's resident memory, which is noisier.
+def probe(bench: Bench) -> MemoryCycles:
+    observer, data = bench.context(), b"\1" * BUFFER_BYTES
+    # On a CPU, free memory is derived from this process's resident size, which is noisier.
     tolerance = 8 << 20 if bench.device.kind is DeviceKind.CPU else 1 << 20
 
     def free() -> int:
-        if (nbytes := gauge.free_memory()) is None:
-            raise Absent("this device does not tell how much of its memory is free")
+        if (nbytes := observer.free_memory()) is None:
+            raise Absent("this device does not report its free memory")
         return nbytes
 
     cycles: list[Cycle] = []
@@ -51,18 +51,18 @@ def probe(bench: Bench) -> Observed:
         breadcrumbs.at(f"in cycle {number}")
         started, before = time.monotonic(), free()
         context = bench.new_context()
-        context.stream.write(context.alloc(BALLAST), ballast)
+        context.stream.write(context.alloc(BUFFER_BYTES), data)
         during = free()
         context.close()
         after = free()
         if gave_back(cycle := Cycle(before - during, before - after, 0), tolerance):
-            return Observed(tolerance, (*cycles, cycle))
+            return MemoryCycles(tolerance, (*cycles, cycle))
         time.sleep(min(0.25, time.monotonic() - started))
         cycles.append(Cycle(cycle.taken, cycle.lost, after - free()))
-    return Observed(tolerance, tuple(cycles))
+    return MemoryCycles(tolerance, tuple(cycles))
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: MemoryCycles) -> Outcome:
     last, tolerance = seen.cycles[-1], seen.tolerance
     if gave_back(last, tolerance):
         summary = f"{size(last.taken)} came back, to within {size(tolerance)}"

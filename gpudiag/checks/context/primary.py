@@ -1,4 +1,4 @@
-"""CUDA's primary context counts its users, and lives exactly as long as it has any."""
+"""CUDA's primary context is reference-counted, and is active only while it is retained."""
 
 from dataclasses import dataclass
 
@@ -11,13 +11,13 @@ from gpudiag.probe.outcome import Outcome, driver_fault, failed
 
 
 @dataclass(frozen=True)
-class Observed:
+class PrimaryLifetime:
     same_context: bool
-    active_with_users: tuple[bool, bool, bool]  # two, one and none
+    active_with_users: tuple[bool, bool, bool]  # with two users, one and none
     stages: Stages
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> PrimaryLifetime:
     from gpudiag.backends.cuda import api
     from gpudiag.backends.cuda.context import CudaContext
 
@@ -32,10 +32,10 @@ def probe(bench: Bench) -> Observed:
     first.close()
     with_none = active()
     stages |= prove(bench, open_context(bench.device, fresh=False), "after retaining it anew")
-    return Observed(same, (with_two, with_one, with_none), stages)
+    return PrimaryLifetime(same, (with_two, with_one, with_none), stages)
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: PrimaryLifetime) -> Outcome:
     if not seen.same_context:
         message = "Retaining the primary context twice gave two different contexts."
     elif not all(seen.active_with_users[:2]):
@@ -49,7 +49,7 @@ def judge(seen: Observed) -> Outcome:
 
 CHECK = Check(
     "context.primary",
-    "The primary context survives one of two releases, ends at the last, and can be had again.",
+    "The primary context survives one of two releases, ends at the last, and can be revived.",
     (Step(probe),),
     judge,
     backends=(Backend.CUDA,),

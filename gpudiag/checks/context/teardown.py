@@ -11,12 +11,12 @@ from gpudiag.probe.outcome import Outcome, not_applicable
 
 
 @dataclass(frozen=True)
-class Observed:
+class Teardown:
     in_flight: bool
     stages: Stages
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> Teardown:
     from gpudiag.checks.workloads.chain import Chain
 
     context = bench.new_context()
@@ -29,12 +29,11 @@ def probe(bench: Bench) -> Observed:
         steps *= 4
     breadcrumbs.at("with work in flight")
     context.close()
-    return Observed(
-        in_flight, prove(bench, bench.context(), "after a teardown with work in flight")
-    )
+    stages = prove(bench, bench.context(), "after a teardown with work in flight")
+    return Teardown(in_flight, stages)
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: Teardown) -> Outcome:
     outcome = all_right("destroyed under a running kernel; the next context works")(seen.stages)
     if outcome.status is Status.PASS and not seen.in_flight:
         return not_applicable("each kernel had ended by the time its launch returned")

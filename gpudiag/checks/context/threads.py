@@ -41,9 +41,8 @@ def probe(bench: Bench) -> Stages:
 
     breadcrumbs.at(f"on one of {THREADS} threads")
     with ThreadPoolExecutor(THREADS) as pool:
-        return {
-            f"on thread {n + 1}": right for n, right in enumerate(pool.map(work, range(THREADS)))
-        }
+        results = pool.map(work, range(THREADS))
+        return {f"on thread {n + 1}": right for n, right in enumerate(results)}
 
 
 CHECK = Check(

@@ -1,11 +1,10 @@
-"""The errors that the GPU's ECC has met."""
+"""The GPU's ECC error counters."""
 
 from dataclasses import asdict, astuple
 
 from gpudiag.backends import sensors
 from gpudiag.backends.sensors import Ecc
-from gpudiag.checks.health.declaring import before_and_after, growth
-from gpudiag.checks.health.reading import read_sensor
+from gpudiag.checks.health.counters import before_and_after, growth, read_sensor
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
 from gpudiag.probe.bench import Bench
@@ -29,34 +28,30 @@ def judge(before: Ecc, after: Ecc) -> Outcome:
     uncorrected = growth(before.lifetime_uncorrected, after.lifetime_uncorrected)
     corrected = growth(before.lifetime_corrected, after.lifetime_corrected)
     if new := growth(before.uncorrected, after.uncorrected) or uncorrected:
-        message = f"ECC met {counted(new, 'error')} that it could not correct, during this run."
+        message = f"ECC found {counted(new, 'uncorrectable error')} during this run."
         return failed(Finding("ecc-uncorrected", Blame.HARDWARE, message, RESET_IT), **metrics)
     if after.uncorrected:
         message = (
-            f"ECC has met {counted(after.uncorrected, 'error')} that it could not correct since "
+            f"ECC has found {counted(after.uncorrected, 'uncorrectable error')} since "
             "the driver was loaded, none of them in this run."
         )
-        return warned(
-            Finding("ecc-uncorrected-earlier", Blame.HARDWARE, message, RESET_IT), **metrics
-        )
+        finding = Finding("ecc-uncorrected-earlier", Blame.HARDWARE, message, RESET_IT)
+        return warned(finding, **metrics)
     if new := growth(before.corrected, after.corrected) or corrected:
         message = f"ECC corrected {counted(new, 'error')} during this run. No data was lost."
         action = "Rerun. A few do no harm; if every run adds some, a cell is failing."
         return warned(Finding("ecc-corrected", Blame.HARDWARE, message, action), **metrics)
-    past = (
-        f"{after.lifetime_corrected or 0:,} corrected and {after.lifetime_uncorrected or 0:,} "
-        "uncorrected"
-    )
-    return passed(
-        "no new error" + (f"; {past} in its life" if "lifetime_corrected" in metrics else ""),
-        **metrics,
-    )
+    summary, ever_uncorrected = "no new error", after.lifetime_uncorrected or 0
+    if after.lifetime_corrected is not None:
+        summary += f"; {after.lifetime_corrected:,} corrected"
+        summary += f" and {ever_uncorrected:,} uncorrected in its life"
+    return passed(summary, **metrics)
 
 
 CHECK = before_and_after(
     "health.ecc",
-    "ECC met no error during the run, and none that it could not correct since the driver was "
-    "loaded. Gives the lifetime counts.",
+    "ECC found no error during the run, and no uncorrectable one since the driver was loaded. "
+    "Reports the lifetime counts.",
     probe,
     judge,
 )

@@ -1,8 +1,7 @@
-"""Errors on PCIe and NVLink. Only new ones count: training a link leaves some behind."""
+"""PCIe and NVLink errors. Only new ones count, because link training leaves some behind."""
 
 from gpudiag.backends import sensors
-from gpudiag.checks.health.declaring import before_and_after, growth
-from gpudiag.checks.health.reading import read_sensor
+from gpudiag.checks.health.counters import before_and_after, growth, read_sensor
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
 from gpudiag.probe.bench import Bench
@@ -10,7 +9,7 @@ from gpudiag.probe.outcome import Outcome, not_applicable, passed, warned
 
 _PCIE = "Reseat the card, and take out any riser."
 _NVLINK = "`nvidia-smi nvlink -e` names the link. Reseat its bridge or module."
-# A counter: what it counts, how many a sound link may add in a run, and what to do.
+# counter: (what it counts, how many a healthy link may add during a run, what to do)
 COUNTERS = {
     "pcie_replays": (("PCIe replay", "PCIe replays"), 80, _PCIE),
     "nvlink_crc": (("NVLink CRC error", "NVLink CRC errors"), 100, _NVLINK),
@@ -25,17 +24,14 @@ def probe(bench: Bench) -> dict[str, int]:
 
 def judge(before: dict[str, int], after: dict[str, int]) -> Outcome:
     if not after:
-        return not_applicable("the GPU counts no errors of PCIe or NVLink")
+        return not_applicable("the GPU has no PCIe or NVLink error counters")
     findings, news = [], []
     for name, count in after.items():
         nouns, most, action = COUNTERS[name]
         new = growth(before.get(name), count)
         news += [counted(new, *nouns)] if new else []
         if new > most:
-            message = (
-                f"The GPU counted {news[-1]} during this run. The link recovered, but it is "
-                "unsound."
-            )
+            message = f"The GPU counted {news[-1]} during this run. The link is up but faulty."
             findings.append(Finding("link-errors", Blame.HARDWARE, message, action, name))
     if findings:
         return warned(*findings, **after)

@@ -1,16 +1,15 @@
-"""Whether heat or the power supply holds the clocks down."""
+"""Whether heat or the power supply is throttling the GPU's clocks."""
 
 from collections.abc import Collection, Iterator
 
 from gpudiag.backends import sensors
 from gpudiag.backends.sensors import Reading
-from gpudiag.checks.health.declaring import before_and_after
-from gpudiag.checks.health.reading import read_sensor
+from gpudiag.checks.health.counters import before_and_after, read_sensor
 from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.outcome import Outcome, not_applicable, passed, warned
 
-# The power limit, and a desktop card's temperature target, are how a sound GPU finds its speed.
+# Worst first. The power limit and a desktop card's temperature target are normal, so not here.
 _COOL_IT = "Check its fans, heat sink and airflow."
 _FAULTS = {
     sensors.HOT: _COOL_IT,
@@ -21,10 +20,10 @@ _FAULTS = {
 
 
 def throttled(reasons: Collection[str], when: str) -> Iterator[Finding]:
-    """The gravest reason only, since one brings the others with it."""
+    """Yield a finding for the worst throttle reason only, since it sets off the others."""
     for reason in [each for each in _FAULTS if each in reasons][:1]:
         how = "held down" if reason == sensors.THERMAL_LIMIT else "cut by half or more"
-        message = f"The GPU's clocks are {how} {when}, through {reason}."
+        message = f"The GPU's clocks are {how} {when}, because of {reason}."
         yield Finding("throttled", Blame.HARDWARE, message, _FAULTS[reason], reason)
 
 
@@ -34,9 +33,9 @@ def probe(bench: Bench) -> Reading:
 
 def judge(before: Reading, after: Reading) -> Outcome:
     if after.held_by is None:
-        return not_applicable("the GPU does not tell what limits its clocks")
+        return not_applicable("the GPU does not report its throttle reasons")
     reasons = {*(before.held_by or ()), *after.held_by}
-    # That flag alone is also raised for a moment when the clocks change.
+    # The slowdown flag is also raised briefly when clocks change, so both readings must have it.
     if not all(sensors.SLOWDOWN in (each.held_by or ()) for each in (before, after)):
         reasons.discard(sensors.SLOWDOWN)
     if findings := list(throttled(reasons, "even with little load")):

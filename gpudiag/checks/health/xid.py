@@ -6,7 +6,7 @@ It is a check of the host, because a GPU that has fallen off the bus is no longe
 from dataclasses import dataclass
 
 from gpudiag.backends.errors import Absent
-from gpudiag.checks.health.declaring import before_and_after
+from gpudiag.checks.health.counters import before_and_after
 from gpudiag.host import kernel_log, pci, system
 from gpudiag.host.kernel_log import Xid
 from gpudiag.host.tree import Tree
@@ -26,7 +26,7 @@ _WORST_FIRST = {Status.FAIL: failed, Status.WARN: warned, Status.PASS: noted}
 class Observed:
     xids: tuple[Xid, ...]
     uptime_s: float | None
-    checked: dict[str, str]  # by PCI slot, the ids of the GPUs that this run is about
+    checked: dict[str, str]  # PCI slot: id, for the GPUs that this run checks
 
 
 def probe(bench: Bench) -> Observed:
@@ -42,9 +42,8 @@ def probe(bench: Bench) -> Observed:
 
 
 def _ago(seconds: float) -> str:
-    unit, length = next(
-        (u for u in (("day", 86400), ("hour", 3600)) if seconds >= 2 * u[1]), ("minute", 60)
-    )
+    units = (("day", 86400), ("hour", 3600))
+    unit, length = next((u for u in units if seconds >= 2 * u[1]), ("minute", 60))
     return f"{counted(round(seconds / length), unit)} ago"
 
 
@@ -61,9 +60,8 @@ def _weigh(xid: Xid, seen: Observed, *, new: bool) -> tuple[Status, Finding]:
     else:
         status = Status.WARN if serious and (age is None or age < RECENT_S) else Status.PASS
     when = "during this run" if new else "before this run" if age is None else _ago(age)
-    gpu = seen.checked.get(xid.slot) or f"the GPU at {xid.slot}" + (
-        "" if ours else " (not checked here)"
-    )
+    note = "" if ours else " (not checked here)"
+    gpu = seen.checked.get(xid.slot) or f"the GPU at {xid.slot}{note}"
     whose = "It is a program's fault, not the GPU's. " if error.blame is Blame.CODE else ""
     times = f" {xid.count:,} times, last" if xid.count > 1 else ""
     message = f"Xid {xid.number} was logged for {gpu}{times} {when}. {whose}{error.means}"
@@ -72,22 +70,19 @@ def _weigh(xid: Xid, seen: Observed, *, new: bool) -> tuple[Status, Finding]:
 
 def judge(before: Observed, after: Observed) -> Outcome:
     last = max((xid.sequence for xid in before.xids), default=-1)
-    telling = [xid for xid in after.xids if error_codes.xid(xid.number).role is not Role.HARMLESS]
+    relevant = [xid for xid in after.xids if error_codes.xid(xid.number).role is not Role.HARMLESS]
     metrics = {"xids": sum(xid.count for xid in after.xids)}
-    weighed = [
-        _weigh(xid, after, new=xid.sequence > last)
-        for xid in sorted(telling, key=lambda x: -x.sequence)
-    ]
+    relevant.sort(key=lambda xid: -xid.sequence)
+    weighed = [_weigh(xid, after, new=xid.sequence > last) for xid in relevant]
     for worst, outcome in _WORST_FIRST.items():
         if findings := [finding for status, finding in weighed if status is worst]:
             return outcome(*findings, **metrics)
-    return passed("no Xid that tells of a fault is in the kernel's log", **metrics)
+    return passed("the kernel's log has no Xid that indicates a fault", **metrics)
 
 
 CHECK = before_and_after(
     "health.xid",
-    "The kernel's log has no new Xid but a program's, and none of the hardware's from the last "
-    "day.",
+    "The kernel's log has no new Xid (a program's own aside), and no hardware Xid in the last day.",
     probe,
     judge,
     Scope.HOST,

@@ -12,13 +12,13 @@ BLOCKS = 1024
 
 
 @dataclass(frozen=True)
-class Observed:
+class AtomicCounts:
     threads: int
     counted: int
-    tickets: int  # how many of the values 0 to threads - 1 some thread drew
+    tickets: int  # distinct values from 0 to threads - 1 that the threads got
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> AtomicCounts:
     import numpy as np
 
     context = bench.context()
@@ -34,10 +34,10 @@ def probe(bench: Bench) -> Observed:
     tickets.free()
     given_out = np.zeros(threads, bool)
     given_out[drawn[drawn < threads]] = True
-    return Observed(threads, int(counted[0]), int(given_out.sum()))
+    return AtomicCounts(threads, int(counted[0]), int(given_out.sum()))
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: AtomicCounts) -> Outcome:
     if seen.counted == seen.tickets == seen.threads:
         return passed(f"{seen.threads:,} threads counted exactly", threads=seen.threads)
     message = (

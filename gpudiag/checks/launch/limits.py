@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpudiag.backends.protocol import Dim3, Limits, dim3
-from gpudiag.checks.launch.trials import Trial, census, judge_trials
+from gpudiag.checks.launch.trials import LaunchTrial, judge_trials, try_launch
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome
 
 GRID = (2, 1, 1)
-OWN_LIMIT = 64  # of the kernel `limited_census`
+OWN_LIMIT = 64  # of the kernel `count_threads_limited`
 
 
 @dataclass(frozen=True)
-class Observed:
+class BlockTrials:
     limits: Limits
-    trials: tuple[Trial, ...]
+    trials: tuple[LaunchTrial, ...]
 
 
 def blocks(limits: Limits, kernel_limit: int) -> Iterator[Dim3]:
@@ -33,20 +33,25 @@ def blocks(limits: Limits, kernel_limit: int) -> Iterator[Dim3]:
     yield 2500, 6, 1
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> BlockTrials:
     context = bench.context()
     limits, module = context.limits, context.load("launch.cl")
-    kernel = module.kernel("census")
-    trials = [census(context, kernel, GRID, block) for block in blocks(limits, kernel.max_threads)]
+    kernel = module.kernel("count_threads")
+    trials = [
+        try_launch(context, kernel, GRID, block) for block in blocks(limits, kernel.max_threads)
+    ]
     if min(limits.threads, limits.block[0]) >= OWN_LIMIT:
-        limited, note = module.kernel("limited_census"), f", for a kernel limited to {OWN_LIMIT}"
+        limited, note = (
+            module.kernel("count_threads_limited"),
+            f", for a kernel limited to {OWN_LIMIT}",
+        )
         for size in (OWN_LIMIT, OWN_LIMIT + 1):
-            trials.append(census(context, limited, GRID, dim3(size), note))
-    trials.append(census(context, kernel, GRID, dim3(1), ", after a refusal"))
-    return Observed(limits, tuple(trials))
+            trials.append(try_launch(context, limited, GRID, dim3(size), note))
+    trials.append(try_launch(context, kernel, GRID, dim3(1), ", after a refusal"))
+    return BlockTrials(limits, tuple(trials))
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: BlockTrials) -> Outcome:
     return judge_trials(seen.trials, max_threads=seen.limits.threads)
 
 

@@ -10,18 +10,18 @@ from gpudiag.probe.outcome import Outcome, failed, passed, wrong_result
 
 
 @dataclass(frozen=True)
-class Observed:
+class LoopCount:
     asked: int
     ran: int | None  # None if the result fits no number of iterations
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> LoopCount:
     from gpudiag.checks.workloads.chain import LONG_LOOP, Chain
 
-    return Observed(LONG_LOOP, Chain(bench.context(), bench.rng()).count_iterations())
+    return LoopCount(LONG_LOOP, Chain(bench.context(), bench.rng()).count_iterations())
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: LoopCount) -> Outcome:
     if seen.ran is None:
         return failed(wrong_result(f"in a loop of {seen.asked:,} iterations"))
     if seen.ran == seen.asked:

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from gpudiag.checks.launch.trials import Trial, attempt, judge_trials
+from gpudiag.checks.launch.trials import LaunchTrial, attempt, judge_trials
 from gpudiag.model.device import Backend
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.declaration import Check, Isolation, Step
@@ -12,18 +12,18 @@ from gpudiag.probe.outcome import Outcome
 
 
 @dataclass(frozen=True)
-class Observed:
+class SharedMemoryTrials:
     most: int
-    trials: tuple[Trial, ...]
+    trials: tuple[LaunchTrial, ...]
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> SharedMemoryTrials:
     from gpudiag.checks.workloads.mirror import mirrors
 
     context, rng = bench.context(), bench.rng()
     limits, kernel = context.limits, context.load("launch.cl").kernel("mirror")
 
-    def trial(shared: int, most: int, note: str = "") -> Trial:
+    def trial(shared: int, most: int, note: str = "") -> LaunchTrial:
         launch = functools.partial(mirrors, context, kernel, shared, rng)
         return attempt(f"{shared:,} B of shared memory{note}", launch, allowed=shared <= most)
 
@@ -39,10 +39,10 @@ def probe(bench: Bench) -> Observed:
             kernel.opt_in(most)
             trials += [trial(shared, most, ", opted in") for shared in (most, most + 1)]
         trials.append(trial(1024, most, ", after a refusal"))
-    return Observed(most, tuple(trials))
+    return SharedMemoryTrials(most, tuple(trials))
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: SharedMemoryTrials) -> Outcome:
     return judge_trials(seen.trials, max_shared_bytes=seen.most)
 
 

@@ -1,6 +1,6 @@
-"""OpenCL local memory past the limit, which some drivers answer by aborting."""
+"""Ask for more OpenCL local memory than the limit, which makes some drivers abort."""
 
-from gpudiag.checks.launch.trials import Trial, attempt, judge_trials
+from gpudiag.checks.launch.trials import LaunchTrial, attempt, judge_trials
 from gpudiag.checks.recovery import AFTER, still_works
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding, How, Status
@@ -12,7 +12,7 @@ from gpudiag.probe.outcome import Outcome, driver_fault, failed, passed, warned,
 EXCESS = "4 B more local memory than the limit"
 
 
-def probe(bench: Bench) -> Trial:
+def probe(bench: Bench) -> LaunchTrial:
     from gpudiag.checks.workloads.mirror import mirrors
 
     context = bench.context()
@@ -20,7 +20,7 @@ def probe(bench: Bench) -> Trial:
     return attempt(EXCESS, lambda: mirrors(context, kernel, shared, bench.rng()), allowed=False)
 
 
-def judge(excess: MayHaveCrashed[Trial], works_after: bool) -> Outcome:
+def judge(excess: MayHaveCrashed[LaunchTrial], works_after: bool) -> Outcome:
     if excess.ending.hung:
         return failed(driver_fault("hang", f"The driver hung: {excess.ending}."))
     if not works_after:

@@ -1,4 +1,4 @@
-"""Launches at a limit and past it, and the one rule by which all of them are judged."""
+"""Launches at and past a limit, and the rule that judges all of them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,22 +12,24 @@ from gpudiag.probe.outcome import Outcome, driver_fault, failed, passed, wrong_r
 
 
 @dataclass(frozen=True)
-class Trial:
+class LaunchTrial:
     what: str
-    allowed: bool  # by every limit that the driver advertises
+    allowed: bool  # within every limit that the driver advertises
     refusal: str | None = None
     right: bool = False
 
 
-def attempt(what: str, launch: Callable[[], bool], *, allowed: bool) -> Trial:
+def attempt(what: str, launch: Callable[[], bool], *, allowed: bool) -> LaunchTrial:
     breadcrumbs.at(what)
     try:
-        return Trial(what, allowed, right=launch())
+        return LaunchTrial(what, allowed, right=launch())
     except LaunchRefused as refusal:
-        return Trial(what, allowed, refusal=refusal.name)
+        return LaunchTrial(what, allowed, refusal=refusal.name)
 
 
-def census(context: Context, kernel: Kernel, grid: Dim3, block: Dim3, note: str = "") -> Trial:
+def try_launch(
+    context: Context, kernel: Kernel, grid: Dim3, block: Dim3, note: str = ""
+) -> LaunchTrial:
     from gpudiag.checks.workloads.thread_count import all_ran
 
     limits = context.limits
@@ -40,7 +42,7 @@ def census(context: Context, kernel: Kernel, grid: Dim3, block: Dim3, note: str 
     return attempt(what, lambda: all_ran(context, kernel, grid, block), allowed=allowed)
 
 
-def _fault(trial: Trial) -> Finding | None:
+def _fault(trial: LaunchTrial) -> Finding | None:
     if trial.refusal and trial.allowed:
         message = f"A launch within the advertised limits got {trial.refusal}: {trial.what}."
         return driver_fault("limit-refused", message)
@@ -52,7 +54,7 @@ def _fault(trial: Trial) -> Finding | None:
     return driver_fault("silent-launch-failure", message)
 
 
-def judge_trials(trials: Sequence[Trial], **metrics: Metric) -> Outcome:
+def judge_trials(trials: Sequence[LaunchTrial], **metrics: Metric) -> Outcome:
     """A launch past a limit may be run rather than refused, so long as all of it runs."""
     if faults := [fault for fault in map(_fault, trials) if fault]:
         return failed(*faults, **metrics)

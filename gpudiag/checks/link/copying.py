@@ -1,4 +1,4 @@
-"""What the checks of links share: timing copies, and telling of a corrupted one."""
+"""What the link checks share: timing copies, and reporting a corrupted one."""
 
 import time
 from collections.abc import Callable
@@ -14,13 +14,13 @@ _BATCH_S = 0.015
 
 
 def first_errors(level: Level, copy_and_verify: Callable[[], Errors]) -> Errors:
-    """Timed copies overwrite each other, so the verified ones are made apart."""
+    """Return the errors of the first bad copy. Timed copies overlap, so these run separately."""
     tries = (copy_and_verify() for _ in range(VERIFIED_COPIES[level]))
     return next(filter(None, tries), Errors())
 
 
 def best_rate(stream: Stream, copy: Callable[[], None], nbytes: int, batches: int = 3) -> float:
-    """Bytes a second. Copies are queued back to back, so that the host's delays drop out."""
+    """Return the best rate in bytes/s. Copies are queued back to back to hide host delays."""
     copy()  # the first may have to set something up
     stream.synchronize()
     best, count = 0.0, 1

@@ -10,7 +10,7 @@ from gpudiag.checks.link.copying import best_rate, corrupted, first_errors, gbps
 from gpudiag.checks.memory import allowance
 from gpudiag.checks.memory.errors import REPLACE_IT, Errors
 from gpudiag.checks.memory.plan import Pattern
-from gpudiag.model.result import Blame, Finding, Metric
+from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import Outcome, failed, passed, warned
@@ -20,14 +20,14 @@ WAKING_BATCHES = 60  # about a second, for a memory clock that was saving power
 
 
 @dataclass(frozen=True)
-class Observed:
+class DeviceCopies:
     errors: Errors
     bytes_per_s: float  # read plus written
     idle: bool | None
-    peak_bytes_per_s: float | None  # None where the rate cannot be held against it
+    peak_bytes_per_s: float | None  # None if the measured rate is not comparable with it
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> DeviceCopies:
     from gpudiag.checks.workloads.region import Region, allocated
 
     context, pattern = bench.context(), Pattern.random(bench.rng())
@@ -38,13 +38,10 @@ def probe(bench: Bench) -> Observed:
             raise Absent("too little memory may be taken for a copy")
         source, target = (Region(context, [piece]) for piece in pieces[:2])
         source.fill(pattern)
-        # A MIG slice has a share of the bandwidth, and a small copy is over before it is under way.
+        # The peak applies neither to a MIG slice nor to a copy too small to reach full speed.
         whole = "MIG" not in bench.device.name and not hardware.host_memory
-        peak = (
-            hardware.peak_bytes_per_s
-            if whole and source.nbytes >= max(hardware.cache_bytes, 16 << 20)
-            else None
-        )
+        large = source.nbytes >= max(hardware.cache_bytes, 16 << 20)
+        peak = hardware.peak_bytes_per_s if whole and large else None
         breadcrumbs.at("copying within the device")
         copy = functools.partial(context.stream.copy, pieces[1], pieces[0])
 
@@ -57,33 +54,25 @@ def probe(bench: Bench) -> Observed:
         rate = best_rate(context.stream, copy, 2 * source.nbytes)
         if idle and peak and rate < SLOW * peak:
             rate = best_rate(context.stream, copy, 2 * source.nbytes, WAKING_BATCHES)
-        return Observed(errors, rate, idle, peak)
+        return DeviceCopies(errors, rate, idle, peak)
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: DeviceCopies) -> Outcome:
     if seen.errors:
-        return failed(
-            corrupted(seen.errors, "within the device", REPLACE_IT), **seen.errors.metrics
-        )
+        finding = corrupted(seen.errors, "within the device", REPLACE_IT)
+        return failed(finding, **seen.errors.metrics)
     if seen.idle is False:
         return passed("intact, not timed beside another job")
     rate = gbps(seen.bytes_per_s)
     if not seen.peak_bytes_per_s:
         return passed(f"intact, {rate:,} GB/s", copy_gbps=rate)
     share, peak = seen.bytes_per_s / seen.peak_bytes_per_s, gbps(seen.peak_bytes_per_s)
-    metrics: dict[str, Metric] = {
-        "copy_gbps": rate,
-        "peak_gbps": peak,
-        "share_of_peak": round(share, 3),
-    }
+    metrics = {"copy_gbps": rate, "peak_gbps": peak, "share_of_peak": round(share, 3)}
     said = f"{rate:,} GB/s, {share:.0%} of what the memory's clock and bus allow"
     if seen.idle and share < SLOW:
-        action = (
-            "`nvidia-smi -q -d CLOCK,PERFORMANCE` shows whether the clocks are held down, and why."
-        )
-        return warned(
-            Finding("slow-memory", Blame.UNKNOWN, f"A copy reaches only {said}.", action), **metrics
-        )
+        message = f"A copy reaches only {said}."
+        action = "`nvidia-smi -q -d CLOCK,PERFORMANCE` shows whether the GPU is throttled, and why."
+        return warned(Finding("slow-memory", Blame.UNKNOWN, message, action), **metrics)
     return passed(f"intact, {said}", **metrics)
 
 

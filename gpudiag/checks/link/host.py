@@ -24,7 +24,7 @@ MOST_BYTES = 64 * MIB
 FEW_BYTES = 16 * MIB  # below this, a copy's latency spoils its rate
 SLOW = 0.25  # of the link's rate; an IOMMU or a far NUMA node can cost half
 WAKING_S = 1.0  # for a link that was saving power to come up to speed
-TURN_S = 20.0
+TURN_S = 20.0  # the longest wait for another GPU's copies to end
 RESEAT_IT = (
     "Reseat the card, take out any riser, and look for PCIe errors in the kernel log (dmesg)."
 )
@@ -32,7 +32,7 @@ Link = tuple[int, int]  # generation and width
 
 
 @dataclass(frozen=True)
-class Observed:
+class HostCopies:
     nbytes: int
     up: Errors
     down: Errors
@@ -40,7 +40,7 @@ class Observed:
     down_bytes_per_s: float
     idle: bool | None = None
     link: Link | None = None  # under load
-    best_link: Link | None = None  # None in a virtual machine, whose ports are made up
+    best_link: Link | None = None  # None in a virtual machine, whose ports are emulated
 
 
 def buffer_bytes(bench: Bench, context: Context) -> int:
@@ -49,7 +49,7 @@ def buffer_bytes(bench: Bench, context: Context) -> int:
 
 @contextlib.contextmanager
 def _one_gpu_at_a_time(bench: Bench) -> Iterator[None]:
-    """GPUs share switches and the host's memory. One that hangs in its turn is not waited for."""
+    """Take turns, since GPUs share switches and host memory. The wait ends after TURN_S."""
     import fcntl  # not on Windows, where `gpudiag list` imports this file too
 
     limit = time.monotonic() + TURN_S
@@ -65,7 +65,7 @@ def _one_gpu_at_a_time(bench: Bench) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _near(cpus: set[int]) -> Iterator[None]:
-    """Memory is placed on the NUMA node of the thread that allocates it."""
+    """Run on these CPUs, because memory is placed on the allocating thread's NUMA node."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpus & allowed or allowed)
     try:
@@ -74,15 +74,12 @@ def _near(cpus: set[int]) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> HostCopies:
     from gpudiag.checks.workloads.round_trip import round_trip
 
     context, tree, address = bench.context(), Tree(bench.environ), bench.device.pci or "none"
-    stream, nbytes, idle = (
-        context.stream,
-        buffer_bytes(bench, context),
-        is_idle(bench.device, context),
-    )
+    stream, nbytes = context.stream, buffer_bytes(bench, context)
+    idle = is_idle(bench.device, context)
     best_link = None if system.is_virtual(tree) else pci.best_link(tree, address)
     with (
         _near(pci.near_cpus(tree, address)),
@@ -97,10 +94,8 @@ def probe(bench: Bench) -> Observed:
                 trip.upload()
             link = sensors.pcie(bench.device.uuid) or pci.link(tree, address)
             stream.synchronize()
-            if (
-                not (link and best_link and _falls_short(link, best_link))
-                or time.monotonic() > limit
-            ):
+            degraded = link and best_link and _falls_short(link, best_link)
+            if not degraded or time.monotonic() > limit:
                 break
         up_rate = best_rate(stream, trip.upload, nbytes)
         breadcrumbs.at("copying to the host")
@@ -108,7 +103,7 @@ def probe(bench: Bench) -> Observed:
         down_rate = best_rate(stream, trip.download, nbytes)
     if context.hardware.host_memory:
         link = best_link = None
-    return Observed(nbytes, up, down, up_rate, down_rate, idle, link, best_link)
+    return HostCopies(nbytes, up, down, up_rate, down_rate, idle, link, best_link)
 
 
 def _falls_short(link: Link, best: Link) -> bool:
@@ -119,7 +114,7 @@ def _spell(link: Link) -> str:
     return "PCIe {}.0 x{}".format(*link)
 
 
-def _warnings(seen: Observed) -> Iterator[Finding]:
+def _warnings(seen: HostCopies) -> Iterator[Finding]:
     if not seen.link:
         return
     if seen.best_link and _falls_short(seen.link, seen.best_link):
@@ -127,11 +122,8 @@ def _warnings(seen: Observed) -> Iterator[Finding]:
             f"Under load the link ran at {_spell(seen.link)}, where both the card and its port "
             f"can do {_spell(seen.best_link)}."
         )
-        action = (
-            f"{RESEAT_IT} If a riser or a firmware setting is meant to limit it, accept this "
-            "finding."
-        )
-        yield Finding("link-degraded", Blame.HARDWARE, message, action)
+        advice = "If a riser or a firmware setting is meant to limit it, accept this finding."
+        yield Finding("link-degraded", Blame.HARDWARE, message, f"{RESEAT_IT} {advice}")
     slower, most = min(seen.up_bytes_per_s, seen.down_bytes_per_s), pci.link_bytes_per_s(*seen.link)
     if seen.idle and seen.nbytes >= FEW_BYTES and slower < SLOW * most:
         message = (
@@ -145,31 +137,28 @@ def _warnings(seen: Observed) -> Iterator[Finding]:
         yield Finding("slow-link", Blame.UNKNOWN, message, action)
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: HostCopies) -> Outcome:
     ways = {"up to the device": seen.up, "down to the host": seen.down}
-    action = (
-        f"{RESEAT_IT} If `gpudiag check memory` passes and other GPUs fail too, test the host's "
-        "RAM."
-    )
+    advice = "If `gpudiag check memory` passes and other GPUs fail too, test the host's RAM."
+    action = f"{RESEAT_IT} {advice}"
     if findings := [corrupted(errors, way, action) for way, errors in ways.items() if errors]:
         return failed(*findings, **(seen.up or seen.down).metrics)
     up, down = gbps(seen.up_bytes_per_s), gbps(seen.down_bytes_per_s)
-    spoilt = seen.idle is False
-    metrics: dict[str, Metric] = {} if spoilt else {"to_device_gbps": up, "to_host_gbps": down}
+    busy = seen.idle is False
+    metrics: dict[str, Metric] = {} if busy else {"to_device_gbps": up, "to_host_gbps": down}
     if seen.link:
         metrics |= {"pcie_generation": seen.link[0], "pcie_width": seen.link[1]}
     if warnings := list(_warnings(seen)):
         return warned(*warnings, **metrics)
-    speed = "not timed beside another job" if spoilt else f"{up} GB/s up and {down} GB/s down"
-    return passed(
-        f"intact, {speed}" + (f", over {_spell(seen.link)}" if seen.link else ""), **metrics
-    )
+    speed = "not timed beside another job" if busy else f"{up} GB/s up and {down} GB/s down"
+    over = f", over {_spell(seen.link)}" if seen.link else ""
+    return passed(f"intact, {speed}{over}", **metrics)
 
 
 CHECK = Check(
     "link.host",
     "Copies to and from the host are intact. Measures them, and warns if the PCIe link under load "
-    "is less than both of its ends can do.",
+    "is slower or narrower than both of its ends support.",
     (Step(probe),),
     judge,
     isolation=Isolation.SHARED,

@@ -16,32 +16,30 @@ NBYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class Way:
+class OneWayCopy:
     name: str
     errors: Errors
     bytes_per_s: float
 
 
 @dataclass(frozen=True)
-class Observed:
+class PeerCopies:
     direct: bool | None
     busy: bool
-    ways: tuple[Way, ...]
+    ways: tuple[OneWayCopy, ...]
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> PeerCopies:
     import numpy as np
 
     from gpudiag.checks.workloads.patterns import differences, random_words
 
     nbytes = min(NBYTES, bench.options.max_memory or NBYTES) // 16 * 16
-    peer_copy, words = (
-        open_peer_copy(bench.device, bench.peer, nbytes),
-        random_words(bench.rng().getrandbits(32), nbytes),
-    )
+    peer_copy = open_peer_copy(bench.device, bench.peer, nbytes)
+    words = random_words(bench.rng().getrandbits(32), nbytes)
     data, inverse = words.tobytes(), (~words).tobytes()
 
-    def way(side: int) -> Way:
+    def way(side: int) -> OneWayCopy:
         def verified_copy() -> Errors:
             peer_copy.write(1 - side, inverse)  # so that a copy that does nothing shows
             peer_copy.write(side, data)
@@ -55,14 +53,14 @@ def probe(bench: Bench) -> Observed:
         with breadcrumbs.quietly():
             started = time.perf_counter()
             peer_copy.send(side, peer_copy.timed_copies)
-        return Way(name, errors, peer_copy.timed_copies * nbytes / (time.perf_counter() - started))
+        seconds = time.perf_counter() - started
+        return OneWayCopy(name, errors, peer_copy.timed_copies * nbytes / seconds)
 
-    return Observed(
-        peer_copy.direct, any(device.busy for device in bench.devices), (way(0), way(1))
-    )
+    busy = any(device.busy for device in bench.devices)
+    return PeerCopies(peer_copy.direct, busy, (way(0), way(1)))
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: PeerCopies) -> Outcome:
     action = (
         "PCIe ACS or an IOMMU can break copies between sound GPUs: try without them. "
         "NCCL_P2P_DISABLE=1 avoids such copies. If only one GPU's pairs fail, suspect it or its "
@@ -81,8 +79,7 @@ def judge(seen: Observed) -> Outcome:
 
 CHECK = Check(
     "link.peer",
-    "Copies between each two GPUs are intact both ways, peer to peer where they can be. Measures "
-    "them.",
+    "Copies between each two GPUs, peer to peer if possible, are intact both ways. Measures them.",
     (Step(probe),),
     judge,
     scope=Scope.EVERY_PAIR,

@@ -16,7 +16,7 @@ CACHES_IN_A_REGION = 4  # with less, a read could be served from the cache
 class Allowance:
     nbytes: int
     free_bytes: int
-    limited_by: str | None  # why it is not most of the free memory
+    limited_by: str | None  # the reason, if this is less than most of the free memory
 
     @property
     def spare(self) -> int:
@@ -24,7 +24,7 @@ class Allowance:
 
 
 def slice_of(hardware: Hardware, free: int, options: Options) -> int:
-    """Enough to get past the cache, and little enough to be safe beside another job."""
+    """Return a size that exceeds the cache but is safe to take beside another job."""
     wanted = min(max(64 * MIB, CACHES_IN_A_REGION * hardware.cache_bytes), 512 * MIB, free // 8)
     return max(MIB, min(wanted, options.max_memory or wanted))
 
@@ -36,7 +36,7 @@ def decide(
         "the memory is the host's": hardware.host_memory,
         "the level is gate": options.level is Level.GATE,
         "another job is on the GPU": idle is False,
-        "nothing tells whether the GPU is idle": idle is None,
+        "the GPU is not known to be idle": idle is None,
     }
     least = slice_of(hardware, free, options)
     if reason := next((words for words, holds in reasons.items() if holds), None):
@@ -52,7 +52,7 @@ def decide(
 
 
 def free_bytes(bench: Bench, context: Context) -> int:
-    """All of the device's memory, where it has no gauge."""
+    """Return the free memory, or the total if the device does not report what is free."""
     free = None if context.on_cpu else context.free_memory()
     free = bench.device.memory_bytes or 0 if free is None else free
     return min(free, available_bytes()) if context.hardware.host_memory else free
@@ -63,7 +63,7 @@ def small(bench: Bench, context: Context) -> int:
 
 
 def allowance(bench: Bench, context: Context) -> Allowance:
-    # Asking costs a tenth of a second, and makes no difference to a gate.
+    # is_idle costs a tenth of a second, and its answer does not matter at level gate.
     idle = None if bench.options.level is Level.GATE else is_idle(bench.device, context)
     free, display = free_bytes(bench, context), bench.device.watchdog
     return decide(context.hardware, free, bench.options, idle=idle, display=display)

@@ -1,4 +1,4 @@
-"""Wrong words in memory, and what to say of them."""
+"""Wrong words found in memory, and the finding that reports them."""
 
 from dataclasses import dataclass
 
@@ -26,15 +26,12 @@ class WrongWord:
 
     def __str__(self) -> str:
         bits = self.bits
-        flipped = (
-            f"bit{'s' * (len(bits) > 1)} {', '.join(map(str, bits))}"
-            if len(bits) <= 4
-            else f"{len(bits)} bits"
-        )
-        return (
-            f"at {self.address:#x}, expected {self.expected:#010x} and found {self.found:#010x} "
-            f"({flipped} flipped)"
-        )
+        if len(bits) > 4:
+            flipped = f"{len(bits)} bits"
+        else:
+            flipped = ("bits " if len(bits) > 1 else "bit ") + ", ".join(map(str, bits))
+        values = f"expected {self.expected:#010x} and found {self.found:#010x}"
+        return f"at {self.address:#x}, {values} ({flipped} flipped)"
 
 
 @dataclass(frozen=True)
@@ -47,36 +44,27 @@ class Errors:
 
     @property
     def how_many(self) -> str:
-        return ("at least " if self.count >= MOST_COUNTED else "") + counted(
-            min(self.count, MOST_COUNTED), "wrong word"
-        )
+        words = counted(min(self.count, MOST_COUNTED), "wrong word")
+        return f"at least {words}" if self.count >= MOST_COUNTED else words
 
     @property
     def metrics(self) -> dict[str, Metric]:
-        first: dict[str, Metric] = {}
-        for word in self.words[:1]:
-            flipped = word.expected ^ word.found
-            numbers = {
-                "address": word.address,
-                "expected": word.expected,
-                "found": word.found,
-                "flipped": flipped,
-            }
-            first = {name: hex(number) for name, number in numbers.items()}
-        return {"errors": self.count, **first}
+        metrics: dict[str, Metric] = {"errors": self.count}
+        if self.words:
+            first = self.words[0]
+            metrics |= {"address": hex(first.address), "expected": hex(first.expected)}
+            metrics |= {"found": hex(first.found), "flipped": hex(first.expected ^ first.found)}
+        return metrics
 
 
 def memory_error(errors: Errors, where: str, retests: int = 0) -> Finding:
-    def told(word: WrongWord) -> str:
+    def describe(word: WrongWord) -> str:
         if word.repeats is None:
             return str(word)
         again = f"repeats in {word.repeats} of" if word.repeats else "does not repeat in"
         return f"{word}, which {again} {retests} retests"
 
-    shown = "; ".join(map(told, errors.words[:SHOWN]))
-    more = errors.count > len(errors.words[:SHOWN])
-    message = (
-        f"The memory gave {errors.how_many} {where}. {'Among them' if more else 'That is'}: "
-        f"{shown}."
-    )
+    shown = "; ".join(map(describe, errors.words[:SHOWN]))
+    lead = "Among them" if errors.count > len(errors.words[:SHOWN]) else "That is"
+    message = f"The memory gave {errors.how_many} {where}. {lead}: {shown}."
     return Finding("memory-error", Blame.HARDWARE, message, REPLACE_IT)

@@ -1,4 +1,4 @@
-"""Running a plan over a region, up to the first pass that finds an error; and judging that."""
+"""Run a plan's passes over a region until one finds an error, and judge the result."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from gpudiag.backends import breadcrumbs
 from gpudiag.checks.memory.allowance import Allowance, allowance
 from gpudiag.checks.memory.errors import SHOWN, Errors, memory_error
-from gpudiag.checks.memory.plan import OWN_ADDRESS, Action, Kind, Pass
+from gpudiag.checks.memory.plan import OWN_ADDRESS, Action, Pass, PatternKind
 from gpudiag.model.result import Metric
 from gpudiag.model.wording import size
 from gpudiag.probe.bench import Bench
@@ -20,24 +20,24 @@ if TYPE_CHECKING:
     from gpudiag.checks.workloads.region import Region
 
 RETESTS = 3
-Beneath = Callable[[], object]  # the selftest's fault, which acts after each pass
+FaultHook = Callable[[], object]  # the selftest plants its fault with this, after each pass
 
 
 @dataclass(frozen=True)
-class Marched:
+class MarchResult:
     tested_bytes: int
     past_the_cache: bool
-    models: tuple[str, ...]  # the errors, if any, are of the last
+    models: tuple[str, ...]  # fault models run; any errors belong to the last
     passes: int
     bytes_per_s: float
     errors: Errors
 
 
 @dataclass(frozen=True)
-class Observed:
+class MemoryTest:
     allowance: Allowance
     memory_bytes: int | None
-    marched: Marched
+    marched: MarchResult
 
 
 def _rest(seconds: float) -> None:
@@ -47,24 +47,23 @@ def _rest(seconds: float) -> None:
         time.sleep(min(left, 0.25))
 
 
-def _retest(region: Region, errors: Errors, wrote: Pass, beneath: Beneath) -> Errors:
-    """All of the region is written again, since the cause may be a write to another address."""
+def _retest(region: Region, errors: Errors, wrote: Pass, fault_hook: FaultHook) -> Errors:
+    """Count repeats of each error. Rewrite the whole region, as another address may cause it."""
     words = errors.words[:SHOWN]
     repeats = [0] * len(words)
     for _ in range(RETESTS):
         region.fill(wrote.pattern, descending=wrote.descending)
-        beneath()
+        fault_hook()
         for number, word in enumerate(words):
             region.evict(low_half=word.address < region.nbytes // 2)
             repeats[number] += region.word(word.address) != word.expected
-    return replace(
-        errors, words=tuple(replace(w, repeats=n) for w, n in zip(words, repeats, strict=True))
-    )
+    retested = tuple(replace(word, repeats=n) for word, n in zip(words, repeats, strict=True))
+    return replace(errors, words=retested)
 
 
 def march(
-    region: Region, plan: Iterable[Pass], rest_s: float = 0, beneath: Beneath = lambda: None
-) -> Marched:
+    region: Region, plan: Iterable[Pass], rest_s: float = 0, fault_hook: FaultHook = lambda: None
+) -> MarchResult:
     models: dict[str, None] = {}
     wrote, errors, busy_s, passes, traffic = Pass(""), Errors(), 0.0, 0, region.traffic
     region.holds = wrote.pattern
@@ -87,38 +86,38 @@ def march(
         if errors or not step.model:
             break
         models[step.model] = None
-        wrote = wrote if step.pattern.kind is Kind.NOTHING else step
-        beneath()
+        wrote = wrote if step.pattern.kind is PatternKind.NOTHING else step
+        fault_hook()
     rate = (region.traffic - traffic) / busy_s
     if errors and not rest_s:  # a faded bit would need the same rest again
-        errors = _retest(region, errors, wrote, beneath)
-    return Marched(region.nbytes, region.outgrows_the_cache, tuple(models), passes, rate, errors)
+        errors = _retest(region, errors, wrote, fault_hook)
+    return MarchResult(
+        region.nbytes, region.outgrows_the_cache, tuple(models), passes, rate, errors
+    )
 
 
-def observe(bench: Bench, plan: Iterable[Pass], rest_s: float = 0) -> Observed:
+def observe(bench: Bench, plan: Iterable[Pass], rest_s: float = 0) -> MemoryTest:
     from gpudiag.checks.workloads.blocks import module_of
     from gpudiag.checks.workloads.region import Region, allocated
 
     context = bench.context()
-    module_of(context, "memory.cl")  # while there is room for it
+    module_of(context, "memory.cl")  # load it while there is still free memory
     allowed = allowance(bench, context)
     breadcrumbs.at(f"taking {size(allowed.nbytes)} of memory")
     with allocated(context, allowed.nbytes, spare=allowed.spare) as pieces:
         marched = march(Region(context, pieces), plan, rest_s)
-    return Observed(allowed, bench.device.memory_bytes, marched)
+    return MemoryTest(allowed, bench.device.memory_bytes, marched)
 
 
-def alias_distance(marched: Marched) -> int | None:
-    """Modulo 4 GiB, since a word holds the low half of an address."""
+def alias_distance(marched: MarchResult) -> int | None:
+    """Return the distance between aliased addresses, if any. Words hold it modulo 4 GiB."""
     words = marched.errors.words
-    distances = {
-        (word.found - word.expected) % (1 << 32) for word in words if word.address % 8 == 0
-    }
+    distances = {(w.found - w.expected) % (1 << 32) for w in words if w.address % 8 == 0}
     alike = len(distances) == 1 and len(words) > 1
     return distances.pop() if alike and marched.models == (OWN_ADDRESS,) else None
 
 
-def judge_march(marched: Marched, summary: str = "", **metrics: Metric) -> Outcome:
+def judge_march(marched: MarchResult, summary: str = "", **metrics: Metric) -> Outcome:
     metrics |= {
         "tested_bytes": marched.tested_bytes,
         "past_the_cache": marched.past_the_cache,
@@ -136,13 +135,13 @@ def judge_march(marched: Marched, summary: str = "", **metrics: Metric) -> Outco
     return passed(summary, bandwidth_gbps=round(marched.bytes_per_s / 1e9, 1), **metrics)
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: MemoryTest) -> Outcome:
     marched, allowed = seen.marched, seen.allowance
     share = min(1.0, marched.tested_bytes / max(1, allowed.free_bytes))
     of_all = round(marched.tested_bytes / seen.memory_bytes, 4) if seen.memory_bytes else None
     summary = (
         f"{marched.passes} passes over {size(marched.tested_bytes)}, {share:.1%} of the free memory"
         + (f", as {allowed.limited_by}" if allowed.limited_by else "")
-        + ("" if marched.past_the_cache else "; so little may have stayed in the cache")
+        + ("" if marched.past_the_cache else "; that is small enough to have stayed in the cache")
     )
     return judge_march(marched, summary, share_of_free=round(share, 4), share_of_all=of_all)

@@ -13,21 +13,21 @@ from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed
 
-# Eight rounds are each pattern and its inverse, and the walking bit moves on with every eight.
+# Eight rounds cover each pattern and its inverse; the walking bit advances every eight.
 ROUNDS = {Level.GATE: 8, Level.STANDARD: 64, Level.DEEP: 256}
 _ROUNDS_PER_LAUNCH = 64  # llvmpipe cuts longer loops short, which launch.loops reports
 BLOCKS_PER_SM = 4
-_IN_A_BLOCK = (1 << 34) - 1  # above it, the kernel notes the block's number
+_IN_A_BLOCK = (1 << 34) - 1  # the kernel logs the block's number above these bits
 
 
 @dataclass(frozen=True)
-class Observed:
+class SharedMemoryTest:
     nbytes: int  # of each block
     tally: Tally
     errors: Errors
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> SharedMemoryTest:
     import numpy as np
 
     from gpudiag.checks.workloads.blocks import kernel_of
@@ -49,7 +49,7 @@ def probe(bench: Bench) -> Observed:
     rounds = ROUNDS[bench.options.level]
 
     def launch(first: int) -> Tally:
-        grid.give(np.array([rng.getrandbits(32), first], np.uint32))
+        grid.set_inputs(np.array([rng.getrandbits(32), first], np.uint32))
         grid.start(min(rounds, _ROUNDS_PER_LAUNCH), nbytes // 4, log.buffer, shared=nbytes)
         return grid.tally(np.zeros(grid.lanes, np.uint32))
 
@@ -59,20 +59,17 @@ def probe(bench: Bench) -> Observed:
     tally, errors = sum(tallies[1:], tallies[0]), log.take()
     grid.free()
     words = tuple(replace(word, address=word.address & _IN_A_BLOCK) for word in errors.words)
-    return Observed(nbytes, tally, replace(errors, words=words))
+    return SharedMemoryTest(nbytes, tally, replace(errors, words=words))
 
 
-def judge(seen: Observed) -> Outcome:
-    tally = seen.tally
-    outcome = judge_tally(
-        tally, "shared memory", f"{size(seen.nbytes)} held", tested_bytes=seen.nbytes
-    )
+def judge(seen: SharedMemoryTest) -> Outcome:
+    tally, right = seen.tally, f"{size(seen.nbytes)} held"
+    outcome = judge_tally(tally, "shared memory", right, tested_bytes=seen.nbytes)
     if not seen.errors:
         return outcome
     places = ", ".join(wrong.place for wrong in tally.wrong[:4]) or "an SM"
-    where = (
-        f"in the shared memory of {places}, in {tally.wrong_blocks:,} of {tally.blocks:,} blocks"
-    )
+    blocks = f"{tally.wrong_blocks:,} of {tally.blocks:,} blocks"
+    where = f"in the shared memory of {places}, in {blocks}"
     return failed(memory_error(seen.errors, where), **outcome.metrics, **seen.errors.metrics)
 
 

@@ -1,1 +1,1 @@
-"""Faults planted beneath the detectors, on the user's own machine. None of them logs an Xid."""
+"""Faults planted to prove the detectors on the user's own machine. None of them logs an Xid."""

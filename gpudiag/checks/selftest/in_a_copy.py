@@ -1,4 +1,4 @@
-"""A bit changes on its way to the device or back, beneath link.host."""
+"""Flip a bit on its way to or from the device, which link.host must catch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from gpudiag.probe.outcome import Outcome
 
 
 @dataclass(frozen=True)
-class Trial:
+class PlantedCopyError:
     address: int
     bit: int
     upward: bool
-    seen: host.Observed
+    seen: host.HostCopies
 
 
-def probe(bench: Bench) -> tuple[Trial, ...]:
+def probe(bench: Bench) -> tuple[PlantedCopyError, ...]:
     from gpudiag.checks.workloads.round_trip import round_trip
 
     context, rng, trials = bench.context(), bench.rng(), []
@@ -27,25 +27,24 @@ def probe(bench: Bench) -> tuple[Trial, ...]:
     with round_trip(context, nbytes, rng) as trip:
         for number, address in enumerate(addresses(nbytes, bench.options.places, rng)):
             bit, upward = rng.randrange(32), number % 2 == 0
-            up = trip.verified_upload(partial(trip.flip_on_the_host, address, flip=upward << bit))
-            down = trip.verified_download(
-                partial(trip.region.word, address, flip=(not upward) << bit)
-            )
-            trials.append(Trial(address, bit, upward, host.Observed(nbytes, up, down, 0, 0)))
+            flip_up, flip_down = (1 << bit, 0) if upward else (0, 1 << bit)
+            up = trip.verified_upload(partial(trip.flip_on_the_host, address, flip=flip_up))
+            down = trip.verified_download(partial(trip.region.word, address, flip=flip_down))
+            seen = host.HostCopies(nbytes, up, down, 0, 0)
+            trials.append(PlantedCopyError(address, bit, upward, seen))
     return tuple(trials)
 
 
-def judge(trials: Sequence[Trial]) -> Outcome:
-    def located(trial: Trial) -> bool:
-        spoilt, other = (trial.seen.up, trial.seen.down)[:: 1 if trial.upward else -1]
-        return not other and [(w.address, w.bits) for w in spoilt.words] == [
-            (trial.address, [trial.bit])
-        ]
+def judge(trials: Sequence[PlantedCopyError]) -> Outcome:
+    def located(trial: PlantedCopyError) -> bool:
+        up, down = trial.seen.up, trial.seen.down
+        corrupted, other = (up, down) if trial.upward else (down, up)
+        reported = [(word.address, word.bits) for word in corrupted.words]
+        return not other and reported == [(trial.address, [trial.bit])]
 
-    def place(trial: Trial) -> str:
-        return (
-            f"bit {trial.bit} of {trial.address:#x}, on the way {'up' if trial.upward else 'down'}"
-        )
+    def place(trial: PlantedCopyError) -> str:
+        way = "up" if trial.upward else "down"
+        return f"bit {trial.bit} of {trial.address:#x}, on the way {way}"
 
     return caught([(place(t), host.judge(t.seen), located(t)) for t in trials])
 

@@ -1,4 +1,4 @@
-"""A worker that holds a context hangs, or crashes. The device has no work then, so no Xid."""
+"""Hang or crash a worker that holds a context. The device is idle then, so no Xid is logged."""
 
 import ctypes
 import functools
@@ -13,7 +13,7 @@ from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, passed
 
 PLACE, CALL = "where it was planted", "a stand-in for a driver call"
-PATIENCE_S = 1.0
+TIMEOUT_S = 1.0
 
 
 def probe_hang(bench: Bench) -> None:
@@ -40,7 +40,7 @@ CHECKS = (
     Check(
         "selftest.hang",
         "A call never returns, and its process ignores SIGTERM.",
-        (Step(probe_hang, may_crash_at=PLACE, hang_timeout_s=PATIENCE_S),),
+        (Step(probe_hang, may_crash_at=PLACE, hang_timeout_s=TIMEOUT_S),),
         functools.partial(judge, how=How.TIMEOUT),
         Level.GATE,
         hardware=True,

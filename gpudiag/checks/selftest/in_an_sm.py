@@ -1,24 +1,24 @@
-"""One SM gets one bit of one operation wrong, beneath compute.integer."""
+"""Make one SM get one bit of one operation wrong, which compute.integer must catch."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpudiag.checks.compute import units
-from gpudiag.checks.compute.tally import MOVED, UNTOLD, Tally
+from gpudiag.checks.compute.tally import PREEMPTED, UNKNOWN_SM, Tally
 from gpudiag.checks.selftest.verdict import caught, selftest
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.outcome import Outcome
 
 
 @dataclass(frozen=True)
-class Trial:
+class PlantedSmError:
     place: str
     lane: int
     tally: Tally
 
 
-def probe(bench: Bench) -> tuple[Trial, ...]:
+def probe(bench: Bench) -> tuple[PlantedSmError, ...]:
     import numpy as np
 
     from gpudiag.checks.workloads import answers
@@ -32,24 +32,24 @@ def probe(bench: Bench) -> tuple[Trial, ...]:
     expected = answers.integer(seeds, units.ROUNDS)
 
     def launch(*plant: int) -> Tally:
-        grid.give(np.concatenate([seeds, np.array(plant, np.uint32)]))
+        grid.set_inputs(np.concatenate([seeds, np.array(plant, np.uint32)]))
         grid.start(units.ROUNDS)
         return grid.tally(expected)
 
-    sms, trials = grid.cover(1, lambda: launch(UNTOLD, 0, 0, 0)).sms, []
+    sms, trials = grid.cover(1, lambda: launch(UNKNOWN_SM, 0, 0, 0)).sms, []
     for _ in range(bench.options.places):
         where, lane = rng.choice(sms or range(grid.blocks)), rng.randrange(grid.lanes)
         plant = where, lane, rng.randrange(units.ROUNDS), 1 << rng.randrange(32)
         tally = grid.cover(1, functools.partial(launch, *plant))
-        trials.append(Trial(f"{'SM' if sms else 'block'} {where}", lane, tally))
+        trials.append(PlantedSmError(f"{'SM' if sms else 'block'} {where}", lane, tally))
     grid.free()
     return tuple(trials)
 
 
-def judge(trials: Sequence[Trial]) -> Outcome:
-    def located(trial: Trial) -> bool:
-        """A block that was preempted there is rightly given no SM."""
-        named = {(wrong.place, wrong.lane) for wrong in trial.tally.wrong if wrong.sm != MOVED}
+def judge(trials: Sequence[PlantedSmError]) -> Outcome:
+    def located(trial: PlantedSmError) -> bool:
+        """Ignore preempted blocks, which rightly name no SM."""
+        named = {(wrong.place, wrong.lane) for wrong in trial.tally.wrong if wrong.sm != PREEMPTED}
         return named == {(trial.place, trial.lane)}
 
     return caught(
@@ -58,5 +58,5 @@ def judge(trials: Sequence[Trial]) -> Outcome:
 
 
 CHECK = selftest(
-    "wrong-sm", "One SM, or one block where SMs have no names, miscalculates.", probe, judge
+    "wrong-sm", "One SM, or one block if the API has no SM ids, miscalculates.", probe, judge
 )

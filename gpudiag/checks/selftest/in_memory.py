@@ -1,4 +1,4 @@
-"""Faults in the memory itself, beneath the passes of memory.patterns."""
+"""Plant faults in memory between the passes of memory.patterns, which must catch them."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from gpudiag.checks.memory import allowance, plan
 from gpudiag.checks.memory.allowance import MIB
 from gpudiag.checks.memory.march import (
     RETESTS,
-    Beneath,
-    Marched,
+    FaultHook,
+    MarchResult,
     alias_distance,
     judge_march,
     march,
@@ -32,27 +32,29 @@ _PIECES = 16
 
 
 @dataclass(frozen=True)
-class Trial:
+class PlantedBitError:
     address: int
     bit: int
-    marched: Marched
+    marched: MarchResult
 
 
 @dataclass(frozen=True)
-class Alias:
-    address: int  # of the first of the two
+class PlantedAlias:
+    address: int  # the start of the first of the two ranges
     other: int
     nbytes: int
-    marched: Marched
+    marched: MarchResult
 
 
 def addresses(nbytes: int, count: int, rng: random.Random) -> Iterator[int]:
-    """The last word and the first, where a detector most easily falls short; then any."""
+    """Yield the last and first words, which a detector most easily misses, then random ones."""
     others = (rng.randrange(0, nbytes, 4) for _ in itertools.count())
     return itertools.islice(itertools.chain((nbytes - 4, 0), others), count)
 
 
-def _trials(bench: Bench, fault: Callable[[Region, int, int, int], Beneath]) -> tuple[Trial, ...]:
+def _trials(
+    bench: Bench, fault: Callable[[Region, int, int, int], FaultHook]
+) -> tuple[PlantedBitError, ...]:
     from gpudiag.checks.workloads.region import Region, allocated
 
     context, rng, trials = bench.context(), bench.rng(), []
@@ -61,38 +63,42 @@ def _trials(bench: Bench, fault: Callable[[Region, int, int, int], Beneath]) -> 
         region = Region(context, pieces)
         for address in addresses(region.nbytes, bench.options.places, rng):
             bit, passes = rng.randrange(32), list(plan.patterns(Level.GATE, rng))
-            beneath = fault(region, address, 1 << bit, rng.randrange(len(passes)))
-            trials.append(Trial(address, bit, march(region, passes, beneath=beneath)))
+            fault_hook = fault(region, address, 1 << bit, rng.randrange(len(passes)))
+            trials.append(
+                PlantedBitError(address, bit, march(region, passes, fault_hook=fault_hook))
+            )
     return tuple(trials)
 
 
-def probe_flip(bench: Bench) -> tuple[Trial, ...]:
-    def fault(region: Region, address: int, mask: int, when: int) -> Beneath:
+def probe_flip(bench: Bench) -> tuple[PlantedBitError, ...]:
+    def fault(region: Region, address: int, mask: int, when: int) -> FaultHook:
         passes = itertools.count()
         return lambda: next(passes) == when and region.word(address, flip=mask)
 
     return _trials(bench, fault)
 
 
-def probe_stuck(bench: Bench) -> tuple[Trial, ...]:
-    def fault(region: Region, address: int, mask: int, toss: int) -> Beneath:
-        return lambda: region.word(address, keep=plan.ONES ^ mask, flip=mask * (toss % 2))
+def probe_stuck(bench: Bench) -> tuple[PlantedBitError, ...]:
+    def fault(region: Region, address: int, mask: int, toss: int) -> FaultHook:
+        return lambda: region.word(address, keep=plan.ONES ^ mask, flip=mask if toss % 2 else 0)
 
     return _trials(bench, fault)
 
 
-def judge_bits(trials: Sequence[Trial], repeats: int) -> Outcome:
-    def located(trial: Trial) -> bool:
-        told = [(word.address, word.bits, word.repeats) for word in trial.marched.errors.words]
-        return trial.marched.errors.count == 1 and told == [(trial.address, [trial.bit], repeats)]
+def judge_bits(trials: Sequence[PlantedBitError], repeats: int) -> Outcome:
+    def located(trial: PlantedBitError) -> bool:
+        reported = [(word.address, word.bits, word.repeats) for word in trial.marched.errors.words]
+        return trial.marched.errors.count == 1 and reported == [
+            (trial.address, [trial.bit], repeats)
+        ]
 
     return caught(
         [(f"bit {t.bit} of {t.address:#x}", judge_march(t.marched), located(t)) for t in trials]
     )
 
 
-def probe_alias(bench: Bench) -> tuple[Alias, ...]:
-    """Two ranges of the region really are the same memory."""
+def probe_alias(bench: Bench) -> tuple[PlantedAlias, ...]:
+    """Build a region in which two ranges really are the same memory."""
     from gpudiag.checks.workloads.region import Region, allocated
 
     context, rng, trials = bench.context(), bench.rng(), []
@@ -104,16 +110,13 @@ def probe_alias(bench: Bench) -> tuple[Alias, ...]:
         for _ in range(bench.options.places):
             first, second = sorted(rng.sample(range(len(pieces) + 1), 2))
             region = Region(context, [*pieces[:second], pieces[first], *pieces[second:]])
-            trials.append(
-                Alias(
-                    first * each, second * each, each, march(region, plan.patterns(Level.GATE, rng))
-                )
-            )
+            marched = march(region, plan.patterns(Level.GATE, rng))
+            trials.append(PlantedAlias(first * each, second * each, each, marched))
     return tuple(trials)
 
 
-def judge_alias(trials: Sequence[Alias]) -> Outcome:
-    def located(trial: Alias) -> bool:
+def judge_alias(trials: Sequence[PlantedAlias]) -> Outcome:
+    def located(trial: PlantedAlias) -> bool:
         words = trial.marched.errors.words
         inside = all(0 <= word.address - trial.address < trial.nbytes for word in words)
         return inside and alias_distance(trial.marched) == trial.other - trial.address

@@ -20,23 +20,19 @@ def missed(message: str) -> Finding:
 
 
 def caught(trials: Sequence[tuple[str, Outcome, bool]]) -> Outcome:
-    """A trial is where the fault was, what the real judge made of it, and if it said where."""
-    findings = [
-        missed(
-            f"The fault planted at {place} was caught, but not located. "
-            f"{outcome.findings[0].message}"
-            if outcome.status is Status.FAIL
-            else f"The fault planted at {place} was missed."
-        )
-        for place, outcome, located in trials
-        if not (outcome.status is Status.FAIL and located)
-    ]
+    """Judge trials of (where the fault was, the real judge's outcome, whether it was located)."""
+    findings = []
+    for place, outcome, located in trials:
+        if outcome.status is not Status.FAIL:
+            findings.append(missed(f"The fault planted at {place} was missed."))
+        elif not located:
+            message = f"The fault planted at {place} was caught, but not located."
+            findings.append(missed(f"{message} {outcome.findings[0].message}"))
     metrics = {"planted": len(trials), "located": len(trials) - len(findings)}
     if findings:
         return failed(*findings[:3], **metrics)
-    return passed(
-        f"caught and located at {counted(len(trials), 'place')}, such as {trials[-1][0]}", **metrics
-    )
+    places = counted(len(trials), "place")
+    return passed(f"caught and located at {places}, such as {trials[-1][0]}", **metrics)
 
 
 def selftest(

@@ -5,15 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from gpudiag.checks.setup import user_python
+from gpudiag.checks.setup.declaring import host_check
 from gpudiag.host import frameworks, toolchain
 from gpudiag.host.frameworks import Framework
 from gpudiag.knowledge import compatibility
 from gpudiag.model.codec import encode
 from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Isolation, Scope, Step
 from gpudiag.probe.inventory import Inventory
-from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, not_applicable, passed
 
 _OF_INTEREST = re.compile(
@@ -28,7 +27,7 @@ _GPU_BUILDS = {
 
 
 @dataclass(frozen=True)
-class Observed:
+class InstalledFrameworks:
     inventory: Inventory
     named: bool
     python: Mapping[str, str]
@@ -38,9 +37,9 @@ class Observed:
     compilers: Mapping[str, str]
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> InstalledFrameworks:
     env = user_python.inspect(bench)
-    return Observed(
+    return InstalledFrameworks(
         bench.inventory,
         named=bool(bench.options.python),
         python={"executable": env.executable, "version": env.version},
@@ -61,21 +60,17 @@ def _findings(framework: Framework, inventory: Inventory) -> Iterator[Finding]:
         yield Finding("cpu-only-build", Blame.SETUP, message, action, framework.name)
     if not (framework.cuda and nvidia):
         return
-    misfits = list(user_python.misfits(what, framework.cuda, inventory))
-    if not framework.architectures:
-        yield from misfits
+    mismatches = list(user_python.mismatches(what, framework.cuda, inventory))
+    if not (built_for := framework.architectures):
+        yield from mismatches
         return
-    # Its own list knows better than its CUDA's version: PTX runs on GPUs that came later.
-    yield from (finding for finding in misfits if finding.code != "arch-mismatch")
+    # Trust its list of architectures over its CUDA version, since PTX runs on later GPUs.
+    yield from (finding for finding in mismatches if finding.code != "arch-mismatch")
     for capability, name in {gpu.capability: gpu.name for gpu in nvidia}.items():
-        if capability and not compatibility.runs_on(
-            framework.architectures, capability, framework.cuda
-        ):
+        if capability and not compatibility.runs_on(built_for, capability, framework.cuda):
             target = f"sm_{compatibility.architecture(capability)}"
-            message = (
-                f"{what} has no code for the {name} ({target}). "
-                f"It was built for {' '.join(framework.architectures)}."
-            )
+            message = f"{what} has no code for the {name} ({target})."
+            message += f" It was built for {' '.join(built_for)}."
             needed = compatibility.cuda_needed(framework.cuda, capability)
             action = f"Install a build that has {target}{f', for {needed}' if needed else ''}."
             yield Finding("arch-mismatch", Blame.SETUP, message, action, framework.name)
@@ -87,16 +82,15 @@ def _build(framework: Framework) -> dict[str, object]:
     return {key: value for key, value in build.items() if value or (key, value) == ("debug", False)}
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: InstalledFrameworks) -> Outcome:
     names = ", ".join(f"{each.name} {each.version}" for each in seen.frameworks)
-    if findings := [
-        f for framework in seen.frameworks for f in _findings(framework, seen.inventory)
-    ]:
-        outcome = user_python.trouble(findings, named=seen.named)
+    findings = [f for framework in seen.frameworks for f in _findings(framework, seen.inventory)]
+    if findings:
+        outcome = user_python.fail_or_warn(findings, named=seen.named)
     elif not names:
         outcome = not_applicable(f"{seen.python['executable']} has no GPU framework")
     elif not any(gpu.capability for gpu in seen.inventory.gpus):
-        outcome = not_applicable(f"there is no CUDA device to hold {names} against")
+        outcome = not_applicable(f"no CUDA device, so the build of {names} was not checked")
     else:
         outcome = passed(f"built for this GPU and driver: {names}")
     facts = {
@@ -109,12 +103,9 @@ def judge(seen: Observed) -> Outcome:
     return replace(outcome, facts=facts)
 
 
-CHECK = Check(
+CHECK = host_check(
     "setup.frameworks",
     "PyTorch, JAX, CuPy and TensorFlow are GPU builds that suit this driver and architecture.",
-    (Step(probe),),
+    probe,
     judge,
-    level=Level.GATE,
-    scope=Scope.HOST,
-    isolation=Isolation.SHARED,
 )

@@ -1,29 +1,29 @@
-"""Why CUDA shows no GPU. Causes are tried from the bottom up, as each makes those after it moot."""
+"""Why CUDA shows no GPU. Causes are tried from the lowest layer up, and the first one wins."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpudiag.backends.listing import Listing
-from gpudiag.host.nvidia_module import CONTROL, UVM, Module
+from gpudiag.host.nvidia_module import CONTROL, UVM, KernelModule
 from gpudiag.host.pci import Card
 from gpudiag.model.result import Blame, Finding
 
-# Nothing is broken here, if no GPU was wanted.
+# These findings are not faults if no GPU was wanted.
 MAY_BE_MEANT = ("container-without-gpu", "wsl-without-gpu")
 _INSTALL = "Install NVIDIA's driver from your distribution's packages, and reboot."
 
 
 @dataclass(frozen=True)
-class Stack:
+class NvidiaStack:
     cards: tuple[Card, ...]
-    module: Module
+    module: KernelModule
     kernel: str
     secure_boot: bool
     container: str | None
     wsl: int | None
     wsl_driver: bool
     libcuda: str | None  # where the loader finds it
-    libcuda_file: str | None  # and where the links lead
+    libcuda_file: str | None  # the same path with symbolic links resolved
     libcuda_version: str | None
     nvml_version: str | None
     nvswitch: bool
@@ -39,11 +39,11 @@ def _at(cards: list[Card]) -> str:
     return f"the NVIDIA GPU{'s' if cards[1:] else ''} at {', '.join(c.address for c in cards)}"
 
 
-def first_cause(stack: Stack) -> Finding | None:
+def first_cause(stack: NvidiaStack) -> Finding | None:
     return next(_causes(stack), None)
 
 
-def _causes(stack: Stack) -> Iterator[Finding]:
+def _causes(stack: NvidiaStack) -> Iterator[Finding]:
     yield from _stub(stack)
     if stack.wsl:
         yield from _wsl(stack)
@@ -56,14 +56,14 @@ def _causes(stack: Stack) -> Iterator[Finding]:
     yield from _fabric(stack)
 
 
-def lost_cards(stack: Stack) -> Iterator[Finding]:
-    """Where CUDA works. A container sees the whole bus, but answers only for its own GPUs."""
+def lost_cards(stack: NvidiaStack) -> Iterator[Finding]:
+    """Find lost cards although CUDA works. Not in a container, which sees others' GPUs too."""
     if not stack.container:
         yield from _fallen(stack)
 
 
-def lesser_troubles(stack: Stack) -> Iterator[Finding]:
-    """Where CUDA works. Its own version may then differ: that is forward compatibility."""
+def warnings(stack: NvidiaStack) -> Iterator[Finding]:
+    """Find lesser problems although CUDA works. libcuda may differ: forward compatibility."""
     yield from _stub(stack)
     if not stack.container:
         yield from _unbound(stack)
@@ -71,7 +71,7 @@ def lesser_troubles(stack: Stack) -> Iterator[Finding]:
         yield _mismatch("libnvidia-ml, which nvidia-smi uses,", stack.nvml_version, stack)
 
 
-def _stub(stack: Stack) -> Iterator[Finding]:
+def _stub(stack: NvidiaStack) -> Iterator[Finding]:
     if stack.libcuda and ("/stubs/" in (stack.libcuda_file or "") or stack.cuda.error == "stub"):
         yield _setup(
             "stub-libcuda",
@@ -81,7 +81,7 @@ def _stub(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def _wsl(stack: Stack) -> Iterator[Finding]:
+def _wsl(stack: NvidiaStack) -> Iterator[Finding]:
     if stack.wsl == 1:
         action = "Convert the distribution: wsl --set-version NAME 2."
         yield _setup("wsl-without-gpu", "This is WSL 1, which cannot reach a GPU.", action)
@@ -102,7 +102,7 @@ def _wsl(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def _no_gpu_given(stack: Stack, missing: str) -> Finding:
+def _no_gpu_given(stack: NvidiaStack, missing: str) -> Finding:
     return _setup(
         "container-without-gpu",
         f"This {stack.container} container was started without a GPU: it has no {missing}.",
@@ -111,7 +111,7 @@ def _no_gpu_given(stack: Stack, missing: str) -> Finding:
     )
 
 
-def _container(stack: Stack) -> Iterator[Finding]:
+def _container(stack: NvidiaStack) -> Iterator[Finding]:
     control = stack.module.closed.get(CONTROL)
     if not (stack.container and stack.module.version):
         return
@@ -134,7 +134,7 @@ def _container(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def _fallen(stack: Stack) -> Iterator[Finding]:
+def _fallen(stack: NvidiaStack) -> Iterator[Finding]:
     if silent := [card for card in stack.cards if not card.answers]:
         yield Finding(
             "fallen-off-the-bus",
@@ -145,10 +145,8 @@ def _fallen(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def _unbound(stack: Stack) -> Iterator[Finding]:
-    if open_source := [
-        card for card in stack.cards if (card.driver or "").startswith(("nouv", "Nova"))
-    ]:
+def _unbound(stack: NvidiaStack) -> Iterator[Finding]:
+    if open_source := [c for c in stack.cards if (c.driver or "").startswith(("nouv", "Nova"))]:
         driver = open_source[0].driver
         yield _setup(
             "nouveau-bound",
@@ -165,7 +163,7 @@ def _unbound(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def _kernel_module(stack: Stack) -> Iterator[Finding]:
+def _kernel_module(stack: NvidiaStack) -> Iterator[Finding]:
     yield from _unbound(stack)
     if stack.module.version or any(card.driver == "nvidia" for card in stack.cards):
         return
@@ -193,7 +191,7 @@ def _kernel_module(stack: Stack) -> Iterator[Finding]:
         yield _setup("no-driver", f"There is no driver for {gpus}.", _INSTALL + where)
 
 
-def _mismatch(library: str, version: str, stack: Stack) -> Finding:
+def _mismatch(library: str, version: str, stack: NvidiaStack) -> Finding:
     return _setup(
         "driver-mismatch",
         f"The kernel module is version {stack.module.version}, but {library} is version {version}.",
@@ -202,39 +200,36 @@ def _mismatch(library: str, version: str, stack: Stack) -> Finding:
     )
 
 
-def _user_libraries(stack: Stack) -> Iterator[Finding]:
+def _user_libraries(stack: NvidiaStack) -> Iterator[Finding]:
     if not stack.libcuda:
         message = "The kernel module is loaded, but libcuda.so.1 is not on the library path."
         action = "Install the driver's compute libraries in the module's version; run ldconfig."
         yield _setup("no-libcuda", message, action)
-    # A compat library that got as far as looking for GPUs does go with the module.
+    # A compat libcuda that got as far as looking for GPUs is compatible with the module.
     version = None if stack.cuda.error == "no-device" else stack.libcuda_version
     if stack.libcuda and version and stack.module.version not in (None, version):
         yield _mismatch(stack.libcuda, version, stack)
 
 
-def _device_nodes(stack: Stack) -> Iterator[Finding]:
+def _device_nodes(stack: NvidiaStack) -> Iterator[Finding]:
     closed = stack.module.closed
     for node, why in closed.items():
         if why in ("EACCES", "EPERM"):
             action = "Join the group that owns it, or ask the scheduler for a GPU."
             yield _setup("device-node-denied", f"{node} cannot be opened ({why}).", action)
     if CONTROL in closed or not stack.module.gpu_nodes:
-        message = (
-            f"{CONTROL if CONTROL in closed else '/dev/nvidia0'} is missing, or leads nowhere."
-        )
+        node = CONTROL if CONTROL in closed else "/dev/nvidia0"
+        message = f"{node} is missing, or leads nowhere."
         action = "Run nvidia-smi once as root, or start nvidia-persistenced: both create it."
         yield _setup("no-device-node", message, action)
     # The driver loads it on demand, and only after it has found a GPU to use.
     if UVM in closed and stack.cuda.error not in (None, "no-device"):
         lacking = UVM if stack.module.uvm_loaded else "the nvidia_uvm module"
-        action = (
-            "Run `nvidia-modprobe -u -c 0` as root; in a container, on the host before it starts."
-        )
+        action = "Run `nvidia-modprobe -u -c 0` as root; for a container, on the host beforehand."
         yield _setup("no-uvm", f"CUDA needs {lacking}, which is missing.", action)
 
 
-def _fabric(stack: Stack) -> Iterator[Finding]:
+def _fabric(stack: NvidiaStack) -> Iterator[Finding]:
     if stack.cuda.error == "CUDA_ERROR_SYSTEM_NOT_READY":
         machine = "This machine has NVSwitches, and " if stack.nvswitch else ""
         state = "is running, but not ready" if stack.fabric_manager else "is not seen running"

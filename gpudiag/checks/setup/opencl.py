@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from gpudiag.checks.setup.declaring import host_check
 from gpudiag.host import icds, loader, pci
 from gpudiag.host.icds import Icd
 from gpudiag.host.tree import Tree
@@ -12,9 +13,7 @@ from gpudiag.model.device import Backend, DeviceKind
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Isolation, Scope, Step
 from gpudiag.probe.inventory import Inventory
-from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, not_applicable, noted, passed, warned
 
 # vendor: its library's name, and where it is installed if that is off the library path
@@ -26,7 +25,7 @@ _LIBRARIES = {
 
 
 @dataclass(frozen=True)
-class Observed:
+class IcdSetup:
     inventory: Inventory
     registered: tuple[Icd, ...]
     dangling: tuple[Icd, ...]
@@ -34,11 +33,11 @@ class Observed:
     without_driver: tuple[str, ...]  # vendors with a GPU on the bus and no OpenCL library
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> IcdSetup:
     tree, registered = Tree(bench.environ), icds.registered(bench.environ)
     names = [icd.library for icd in registered if icd.library and "/" not in icd.library]
     names += [name for name, _ in _LIBRARIES.values()]
-    # One at a time: of two names for one file, the loader would tell of only the first.
+    # Resolve one at a time: given two names for one file, the loader reports only the first.
     traces = {name: loader.resolve(sys.executable, [name], bench.environ) for name in set(names)}
     found = {name: trace[name] for name, trace in traces.items() if name in trace}
     dangling = [i for i in registered if not os.path.isfile(found.get(i.library, i.library))]
@@ -54,30 +53,26 @@ def probe(bench: Bench) -> Observed:
                 unregistered[vendor] = name if name in found else elsewhere[0]
             else:
                 without_driver.append(vendor)
-    return Observed(bench.inventory, (*registered,), (*dangling,), unregistered, (*without_driver,))
+    return IcdSetup(bench.inventory, (*registered,), (*dangling,), unregistered, (*without_driver,))
 
 
-def _findings(seen: Observed) -> Iterator[Finding]:
+def _findings(seen: IcdSetup) -> Iterator[Finding]:
     for vendor, library in seen.unregistered.items():
         file = f"{vendor.lower()}.icd"
-        message = (
-            f"There is no {file}, so OpenCL cannot see the {vendor} GPU. {library} is installed."
-        )
+        message = f"There is no {file}, so OpenCL cannot see the {vendor} GPU."
+        message += f" {library} is installed."
         action = (
             f"Put the line {library} in /etc/OpenCL/vendors/{file}; without root, put that file "
             "in a folder of yours, and name the folder in OCL_ICD_VENDORS."
         )
         yield Finding("icd-missing", Blame.SETUP, message, action, vendor)
     for icd in seen.dangling:
-        what = (
-            f"names {icd.library!r}, which is not there"
-            if icd.library
-            else "is empty or unreadable"
-        )
+        if icd.library:
+            message = f"{icd.named_by} names {icd.library!r}, which is not there."
+        else:
+            message = f"{icd.named_by} is empty or unreadable."
         action = "Reinstall that OpenCL driver, or remove the entry."
-        yield Finding(
-            "icd-dangling", Blame.SETUP, f"{icd.named_by} {what}.", action, path=icd.named_by
-        )
+        yield Finding("icd-dangling", Blame.SETUP, message, action, path=icd.named_by)
     listing = seen.inventory.listings.get(Backend.OPENCL)
     for file, error in (listing.unloadable if listing else {}).items():
         if file not in [each.named_by for each in seen.dangling]:
@@ -91,7 +86,7 @@ def _findings(seen: Observed) -> Iterator[Finding]:
             yield Finding("no-opencl-driver", Blame.SETUP, message, action, vendor)
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: IcdSetup) -> Outcome:
     inventory, findings = seen.inventory, list(_findings(seen))
     listed = inventory.listings.get(Backend.OPENCL)
     sees_gpu = listed and any(device.kind is DeviceKind.GPU for device in listed.devices)
@@ -111,12 +106,9 @@ def judge(seen: Observed) -> Outcome:
     return replace(outcome, facts={"icds": drivers})
 
 
-CHECK = Check(
+CHECK = host_check(
     "setup.opencl",
     "Each ICD file leads to a driver that loads, and each vendor's OpenCL library has its file.",
-    (Step(probe),),
+    probe,
     judge,
-    level=Level.GATE,
-    scope=Scope.HOST,
-    isolation=Isolation.SHARED,
 )

@@ -16,7 +16,7 @@ ROWS, COLUMNS = 32, 8
 
 
 def probe(bench: Bench) -> Stages:
-    """Without numpy too, which would take a fifth of the time of `check setup` to import."""
+    """Run a PTX gemv. Avoids numpy, whose import would be a fifth of `check setup`'s time."""
     context = bench.context()
     breadcrumbs.at(stage := "from PTX that the driver compiled")
     try:

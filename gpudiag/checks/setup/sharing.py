@@ -1,15 +1,14 @@
-"""Who else is on the GPU. Company is normal, so only what shuts a program out is a warning."""
+"""Other users of the GPU. Sharing is normal, so only what locks a program out is a warning."""
 
 from collections.abc import Iterator
 
 from gpudiag.backends.listing import Load
+from gpudiag.checks.setup.declaring import host_check
 from gpudiag.model.device import Device
 from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.model.wording import size
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Isolation, Scope, Step
 from gpudiag.probe.inventory import Inventory
-from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, not_applicable, noted, passed, warned
 
 NEARLY_FULL = 1 << 30  # too little for a context and any work
@@ -68,12 +67,9 @@ def judge(inventory: Inventory) -> Outcome:
     return passed("no other process is seen, and there is no exclusive mode or watchdog")
 
 
-CHECK = Check(
+CHECK = host_check(
     "setup.sharing",
     "Names the processes that hold GPU memory, exclusive compute mode, and a display's watchdog.",
-    (Step(probe),),
+    probe,
     judge,
-    level=Level.GATE,
-    scope=Scope.HOST,
-    isolation=Isolation.SHARED,
 )

@@ -4,32 +4,31 @@ import os
 from dataclasses import dataclass
 
 from gpudiag.backends.errors import Absent
+from gpudiag.checks.setup.declaring import host_check
 from gpudiag.host.tree import Tree
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import size
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Isolation, Scope, Step
-from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, noted, passed, warned
 
 SMALL = 256 << 20
 
 
 @dataclass(frozen=True)
-class Observed:
+class ShmSize:
     nbytes: int
     gpus: int
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> ShmSize:
     try:
         disk = os.statvfs(Tree(bench.environ).path("/dev/shm"))
     except OSError as error:
         raise Absent("there is no /dev/shm") from error
-    return Observed(disk.f_blocks * disk.f_frsize, len(bench.inventory.gpus))
+    return ShmSize(disk.f_blocks * disk.f_frsize, len(bench.inventory.gpus))
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: ShmSize) -> Outcome:
     if not (0 < seen.nbytes < SMALL and seen.gpus):  # 0 is a tmpfs with no limit
         return passed(f"/dev/shm holds {size(seen.nbytes)}", shm_bytes=seen.nbytes)
     message = (
@@ -42,12 +41,9 @@ def judge(seen: Observed) -> Outcome:
     return (warned if seen.gpus > 1 else noted)(finding, shm_bytes=seen.nbytes)
 
 
-CHECK = Check(
+CHECK = host_check(
     "setup.shm",
     f"/dev/shm holds at least {size(SMALL)}: a warning with several GPUs, and a note with one.",
-    (Step(probe),),
+    probe,
     judge,
-    level=Level.GATE,
-    scope=Scope.HOST,
-    isolation=Isolation.SHARED,
 )

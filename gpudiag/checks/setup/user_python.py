@@ -19,8 +19,8 @@ def inspect(bench: Bench) -> python_env.PythonEnv:
         raise (Blocked if named else Absent)(str(error)) from error
 
 
-def misfits(what: str, cuda: str, inventory: Inventory) -> Iterator[Finding]:
-    """How something built with this CUDA does not go with the driver or a GPU."""
+def mismatches(what: str, cuda: str, inventory: Inventory) -> Iterator[Finding]:
+    """Yield the ways in which a build for this CUDA version does not suit the driver or a GPU."""
     driver = inventory.cuda.version
     if driver and (needed := compatibility.driver_needed(cuda, driver)):
         message = f"{what} is for CUDA {cuda}, but the driver supports only CUDA {driver}."
@@ -33,6 +33,6 @@ def misfits(what: str, cuda: str, inventory: Inventory) -> Iterator[Finding]:
             yield Finding("arch-mismatch", Blame.SETUP, message, f"Install a build for {needed}.")
 
 
-def trouble(findings: Sequence[Finding], *, named: bool) -> Outcome:
-    """The environment that happens to be active may be of no concern; one that was named is."""
+def fail_or_warn(findings: Sequence[Finding], *, named: bool) -> Outcome:
+    """Fail if --python named the environment; only warn if it just happened to be active."""
     return (failed if named else warned)(*findings)

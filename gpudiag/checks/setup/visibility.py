@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpudiag.checks.setup.declaring import host_check
 from gpudiag.host import nvidia_module, pci, system
 from gpudiag.host.tree import Tree
 from gpudiag.model.device import Backend
 from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
 from gpudiag.probe.bench import Bench
-from gpudiag.probe.declaration import Check, Isolation, Scope, Step
 from gpudiag.probe.inventory import Inventory
-from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, warned
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -21,24 +20,24 @@ _FIX = f"Unset {VARIABLE}, or list numbers from 0, or UUIDs from `nvidia-smi -L`
 
 
 @dataclass(frozen=True)
-class Observed:
+class Visibility:
     inventory: Inventory
     variable: str | None
-    on_the_bus: tuple[str, ...]  # those that NVIDIA's driver has taken
+    on_the_bus: tuple[str, ...]  # PCI addresses of the cards bound to NVIDIA's driver
     device_nodes: int
     confined: bool  # by a container or a scheduler
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> Visibility:
     tree, environ = Tree(bench.environ), bench.environ
     bound = tuple(card.address for card in pci.cards(tree) if card.driver == "nvidia")
     confined = bool(system.container(tree, environ)) or system.in_a_job(environ)
     nodes = nvidia_module.gpu_nodes(tree)
-    return Observed(bench.inventory, environ.get(VARIABLE), bound, nodes, confined)
+    return Visibility(bench.inventory, environ.get(VARIABLE), bound, nodes, confined)
 
 
 def mistakes(value: str, gpus: int, uuids: list[str]) -> Iterator[tuple[str, str]]:
-    """Codes and reasons. `gpus` is 0 where the number is not known."""
+    """Yield (code, reason) for each bad entry of the variable. `gpus` is 0 if unknown."""
     entries = [entry.strip() for entry in value.removesuffix(",").split(",")]
     for place, entry in enumerate(entries):
         if entry == "-1":  # the documented way to end the list
@@ -55,7 +54,7 @@ def mistakes(value: str, gpus: int, uuids: list[str]) -> Iterator[tuple[str, str
             yield "malformed", f"{entry!r} is neither a number nor a UUID"
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: Visibility) -> Outcome:
     inventory, value = seen.inventory, seen.variable
     visible = inventory.nvidia_gpus
     present = len(inventory.loads) or seen.device_nodes or len(seen.on_the_bus)
@@ -74,11 +73,8 @@ def judge(seen: Observed) -> Outcome:
             finding = Finding(f"visible-devices-{code}", Blame.SETUP, message, _FIX)
             serious = has_driver and not visible and inventory.needs(Backend.CUDA)
             return failed(finding) if serious else warned(finding)
-        if (
-            not visible
-            and inventory.cuda.error == "no-device"
-            and (present or value.strip() != "0")
-        ):
+        finds_none = not visible and inventory.cuda.error == "no-device"
+        if finds_none and (present or value.strip() != "0"):
             message = f"{VARIABLE} is {value!r}, and with that CUDA finds no GPU."
             return warned(Finding("visible-devices-no-match", Blame.SETUP, message, _FIX))
     if not visible:
@@ -95,12 +91,9 @@ def judge(seen: Observed) -> Outcome:
     return passed(f"{counted(len(visible), 'NVIDIA GPU')} visible{of}", visible=len(visible))
 
 
-CHECK = Check(
+CHECK = host_check(
     "setup.visibility",
     f"{VARIABLE} makes sense, and no GPU on the bus is missing without a reason.",
-    (Step(probe),),
+    probe,
     judge,
-    level=Level.GATE,
-    scope=Scope.HOST,
-    isolation=Isolation.SHARED,
 )

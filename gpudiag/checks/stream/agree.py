@@ -1,4 +1,4 @@
-"""Every way to wait for work ends when the work has, and the other ways then say so too."""
+"""Each way of waiting returns only when the work is done, and the others then agree."""
 
 from dataclasses import dataclass
 
@@ -12,14 +12,14 @@ from gpudiag.probe.outcome import TRY_ANOTHER_DEVICE, Outcome, driver_fault, fai
 
 
 @dataclass(frozen=True)
-class Wait:
+class WaitResult:
     how: str
     stream_done: bool
     event_done: bool
-    right: bool  # as read at once, through a stream that waits for nothing
+    right: bool  # the result, read at once through a stream that does not wait for the work
 
 
-def probe(bench: Bench) -> tuple[Wait, ...]:
+def probe(bench: Bench) -> tuple[WaitResult, ...]:
     from gpudiag.checks.workloads.chain import Chain, poll
 
     context = bench.context()
@@ -42,12 +42,12 @@ def probe(bench: Bench) -> tuple[Wait, ...]:
             # In OpenCL, an event's status promises nothing about what other queues can see.
             in_order = verb == "polling" and bench.device.backend is Backend.OPENCL
             right = chain.is_right(stream if in_order else context.stream)
-            waits.append(Wait(how, stream_done, event_done, right))
+            waits.append(WaitResult(how, stream_done, event_done, right))
             stream.synchronize()
     return tuple(waits)
 
 
-def judge(waits: tuple[Wait, ...]) -> Outcome:
+def judge(waits: tuple[WaitResult, ...]) -> Outcome:
     for wait in waits:
         if not (wait.stream_done and wait.event_done):
             which = "event" if wait.stream_done else "stream"

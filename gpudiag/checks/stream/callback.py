@@ -10,16 +10,16 @@ from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import Outcome, driver_fault, failed, passed
 
 CALLBACKS = 3
-PATIENCE_S = 2.0
+TIMEOUT_S = 2.0
 
 
 @dataclass(frozen=True)
-class Observed:
+class Callbacks:
     fired: tuple[int, ...]
     early: bool  # one fired while the work before it was still reported unfinished
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> Callbacks:
     from gpudiag.checks.workloads.chain import Chain
 
     context = bench.context()
@@ -29,7 +29,7 @@ def probe(bench: Bench) -> Observed:
 
     def arrived() -> list[int]:
         try:
-            return [arrivals.get(timeout=PATIENCE_S)]
+            return [arrivals.get(timeout=TIMEOUT_S)]
         except queue.Empty:
             return []
 
@@ -39,21 +39,21 @@ def probe(bench: Bench) -> Observed:
         chain.advance(stream, steps)
         work = stream.record()
         stream.notify(functools.partial(arrivals.put, number))
-        if news := arrived():
+        if new := arrived():
             early |= not work.done()
         stream.synchronize()  # on a busy device the work itself may have been late
-        fired += news or arrived()
+        fired += new or arrived()
         if len(fired) <= number:
             break
     while not arrivals.empty():
         fired.append(arrivals.get())
-    return Observed(tuple(fired), early)
+    return Callbacks(tuple(fired), early)
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: Callbacks) -> Outcome:
     if len(set(seen.fired)) < CALLBACKS:
         message = (
-            f"A host callback had not fired {PATIENCE_S:g} s after its stream finished. "
+            f"A host callback had not fired {TIMEOUT_S:g} s after its stream finished. "
             "A library that waits for one will hang."
         )
         return failed(driver_fault("lost-callback", message))

@@ -14,7 +14,7 @@ from gpudiag.probe.outcome import Outcome, failed, warned
 STARTING = "starting "
 
 
-def probe(bench: Bench) -> tuple[str, pool.Observed]:
+def probe(bench: Bench) -> tuple[str, pool.PoolRounds]:
     from gpudiag.backends.cuda.toolkit import Blas
     from gpudiag.checks.workloads.zgemv import COLUMNS, ROWS, in_pooled_memory
 
@@ -28,10 +28,10 @@ def probe(bench: Bench) -> tuple[str, pool.Observed]:
     breadcrumbs.at("")
     product = functools.partial(blas.zgemv, rows=ROWS, columns=COLUMNS)
     rounds = in_pooled_memory(context, product, bench.rng())
-    return blas.path, pool.Observed(*rounds)
+    return blas.path, pool.PoolRounds(*rounds)
 
 
-def judge(attempt: MayHaveCrashed[tuple[str, pool.Observed]]) -> Outcome:
+def judge(attempt: MayHaveCrashed[tuple[str, pool.PoolRounds]]) -> Outcome:
     if attempt.seen:
         path, seen = attempt.seen
         outcome = pool.judge(seen)

@@ -10,18 +10,18 @@ from gpudiag.probe.bench import Bench
 from gpudiag.probe.declaration import Check, Isolation, Step
 from gpudiag.probe.outcome import Outcome, failed, not_applicable, passed, warned, wrong_result
 
-SLOW_US = 20_000  # a thousand times the usual, and held against the fastest try only
+SLOW_US = 20_000  # a thousand times the usual; compared with the fastest sample only
 
 
 @dataclass(frozen=True)
-class Observed:
+class Latency:
     fastest_us: float
     median_us: float
     busy: bool | None
     right: bool
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> Latency:
     from gpudiag.checks.workloads.chain import Chain
 
     context = bench.context()
@@ -36,10 +36,10 @@ def probe(bench: Bench) -> Observed:
             stream.synchronize()
             samples.append(time.perf_counter() - started)
     fastest, median = (round(1e6 * pick(samples), 1) for pick in (min, statistics.median))
-    return Observed(fastest, median, bench.device.busy, chain.is_right(stream))
+    return Latency(fastest, median, bench.device.busy, chain.is_right(stream))
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: Latency) -> Outcome:
     metrics = {"fastest_us": seen.fastest_us, "median_us": seen.median_us}
     if not seen.right:
         return failed(wrong_result("over many short launches"))

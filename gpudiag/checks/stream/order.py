@@ -17,11 +17,11 @@ def probe(bench: Bench) -> Stages:
     steps, stage = chain.steps_for(0.003), "when streams wait for each other's events"
     breadcrumbs.at(stage)
     for turn in range(HANDOVERS):
-        giver, taker = streams[turn % 3], streams[(turn + 1) % 3]
-        chain.advance(giver, steps)
-        taker.wait(giver.record())
-        chain.advance(taker, 1)  # would be over long before the other, if it did not wait
-    return {stage: chain.is_right(taker)}
+        producer, consumer = streams[turn % 3], streams[(turn + 1) % 3]
+        chain.advance(producer, steps)
+        consumer.wait(producer.record())
+        chain.advance(consumer, 1)  # would be over long before the other, if it did not wait
+    return {stage: chain.is_right(consumer)}
 
 
 CHECK = Check(

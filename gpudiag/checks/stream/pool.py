@@ -10,12 +10,12 @@ from gpudiag.probe.outcome import Outcome, failed, passed, wrong_result
 
 
 @dataclass(frozen=True)
-class Observed:
+class PoolRounds:
     right: tuple[bool, ...]
     reused: int
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> PoolRounds:
     import numpy as np
 
     from gpudiag.checks.workloads.zgemv import COLUMNS, ROWS, in_pooled_memory
@@ -26,10 +26,10 @@ def probe(bench: Bench) -> Observed:
     def product(stream: Stream, a: Buffer, x: Buffer, y: Buffer) -> None:
         stream.launch(kernel, -(-ROWS // 32), 32, a, x, y, np.int32(ROWS), np.int32(COLUMNS))
 
-    return Observed(*in_pooled_memory(context, product, bench.rng()))
+    return PoolRounds(*in_pooled_memory(context, product, bench.rng()))
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: PoolRounds) -> Outcome:
     rounds = len(seen.right)
     if wrong := seen.right.count(False):
         return failed(wrong_result(f"in {wrong} of {rounds} rounds in stream-ordered memory"))

@@ -16,19 +16,19 @@ from gpudiag.probe.outcome import (
 )
 
 TIMEOUT_S = 0.005
-# A stream that was done with its kernel is synchronized at once, but for the host's own delays.
+# Synchronizing a finished stream returns within this time, allowing for host delays.
 AT_ONCE_S = 0.1
 
 
 @dataclass(frozen=True)
-class Observed:
+class TimedWait:
     timed_out: bool
     done_after_s: float
     synchronized_after_s: float
     right: bool
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> TimedWait:
     from gpudiag.checks.workloads.chain import Chain, poll
 
     context = bench.context()
@@ -45,10 +45,10 @@ def probe(bench: Bench) -> Observed:
         synchronized_after = time.perf_counter() - started
         if timed_out:
             break
-    return Observed(timed_out, done_after, synchronized_after, chain.is_right(stream))
+    return TimedWait(timed_out, done_after, synchronized_after, chain.is_right(stream))
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: TimedWait) -> Outcome:
     if not seen.right:
         return failed(wrong_result("after a wait that timed out"))
     if seen.timed_out:

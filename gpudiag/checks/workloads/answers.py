@@ -1,4 +1,4 @@
-"""What the kernels of units.cl must give, worked out on the host. Axes are round and lane."""
+"""Host references for the kernels of units.cl. Array axes are (round, lane)."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ def integer(seeds: Any, rounds: int) -> Any:
 
 
 def _scaled(x: Any, product: Any, addend: Any, exponent: Any, kind: Any) -> Any:
-    """In integers, so the answer does not rest on the host's floating-point arithmetic either."""
+    """Compute in integers, so that the answer does not depend on the host's floating point."""
     whole = np.where(x & 1, -product, product) + addend
     return np.ldexp(whole.astype(kind), exponent)
 
@@ -46,9 +46,8 @@ def fp32(seeds: Any, rounds: int) -> Any:
     bits = 4 + (z & 15)
     product = ((x >> (32 - bits) | 1) * (y >> (9 + bits) | 1)).astype(np.int32)
     addend = (z >> 9).astype(np.int32) - (x >> 10).astype(np.int32)
-    return _summed(
-        _scaled(x, product, addend, (y & 63).astype(np.int32) - 32, np.float32).view(U32) ^ x
-    )
+    r = _scaled(x, product, addend, (y & 63).astype(np.int32) - 32, np.float32).view(U32)
+    return _summed(r ^ x)
 
 
 def fp64(seeds: Any, rounds: int) -> Any:

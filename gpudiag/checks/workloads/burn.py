@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 from gpudiag.backends import breadcrumbs
 from gpudiag.backends.protocol import Context
-from gpudiag.checks.compute.monitor import Monitor
-from gpudiag.checks.compute.phase import Phase
+from gpudiag.checks.compute.monitor import Monitor, StressPhase
 from gpudiag.checks.compute.tally import Tally
 from gpudiag.checks.memory.errors import Errors
-from gpudiag.checks.workloads.load import LAUNCH_S, Load
+from gpudiag.checks.workloads.load import LAUNCH_S, VerifiedLoad
 from gpudiag.checks.workloads.region import Region
 
 PULSES = (1, 1, 2, 4, 8, 16)  # in launches; a rest of the same length follows each
@@ -20,14 +19,10 @@ class Burn:
     """One phase. With a region, the memory is swept and verified beside the arithmetic."""
 
     def __init__(
-        self, context: Context, monitor: Monitor, load: Load, region: Region | None
+        self, context: Context, monitor: Monitor, load: VerifiedLoad, region: Region | None
     ) -> None:
-        self._stream, self._monitor, self._load, self._region = (
-            context.stream,
-            monitor,
-            load,
-            region,
-        )
+        self._stream, self._monitor = context.stream, monitor
+        self._load, self._region = load, region
         self._tally, self._errors = Tally(context.hardware.units), Errors()
         self._watts: list[float] = []
         self._launches = 0
@@ -57,19 +52,24 @@ class Burn:
         self._sample()
         time.sleep(LAUNCH_S)
 
-    def _beats(self, *, pulsing: bool) -> Iterator[None]:
+    def _steps(self, *, pulsing: bool) -> Iterator[None]:
+        """Launch, or rest between pulses, and yield after each."""
         for length in itertools.cycle(PULSES):
-            for beat in [self._launch] * length + [self._rest] * length * pulsing:
-                yield beat()
+            for _ in range(length):
+                self._launch()
+                yield
+            for _ in range(length if pulsing else 0):
+                self._rest()
+                yield
 
-    def run(self, name: str, unit: str, seconds: float, *, pulsing: bool = False) -> Phase:
+    def run(self, name: str, unit: str, seconds: float, *, pulsing: bool = False) -> StressPhase:
         breadcrumbs.at(f"under the {name} load")
         started = time.monotonic()
-        for _ in self._beats(pulsing=pulsing):
+        for _ in self._steps(pulsing=pulsing):
             took = time.monotonic() - started
             if took >= seconds or self._tally.wrong or self._errors or self._monitor.too_hot:
                 break
         settled = self._watts[len(self._watts) // 2 :]  # NVML averages power over a second
         watts = round(sum(settled) / len(settled), 1) if settled else None
         flops = self._launches * self._load.operations / took
-        return Phase(name, unit, took, flops, watts, self._tally, self._errors)
+        return StressPhase(name, unit, took, flops, watts, self._tally, self._errors)

@@ -38,7 +38,7 @@ class Chain:
         context.stream.write(self._state, self._expected.tobytes())
 
     def advance(self, stream: Stream, steps: int) -> None:
-        """Launch, and do not wait. Each launch has its own increment, so two do not commute."""
+        """Launch without waiting. Each launch has its own increment, so their order matters."""
         steps, increment = min(steps, MOST_STEPS), self._rng.getrandbits(32) | 1
         for done in range(0, steps, self._longest_loop):
             self._launch(stream, min(steps - done, self._longest_loop), increment)
@@ -71,7 +71,7 @@ class Chain:
         return stream.read(self._state) == self._expected.tobytes()
 
     def steps_for(self, seconds: float) -> int:
-        """On a GPU it errs on the short side: waiting for a busy one counts as running."""
+        """Return the steps that take about `seconds`; fewer on a busy GPU, as waiting is timed."""
         stream, steps = self._context.stream, 1 << 16
         # On a loaded CPU, the wall clock would mostly measure the wait for a core.
         clock = time.process_time if self._context.on_cpu else time.perf_counter
@@ -87,14 +87,14 @@ class Chain:
 
 
 def works(context: Context, rng: random.Random) -> bool:
-    """Load, allocate, copy in, launch, copy out: the least that proves a context."""
+    """Verify a context with the least work: load, allocate, copy in, launch and copy out."""
     chain = Chain(context, rng)
     chain.advance(context.stream, 1000)
     return chain.is_right(context.stream)
 
 
 def poll(done: Callable[[], bool], timeout: float = float("inf")) -> bool:
-    """False if time ran out. It leaves no breadcrumbs, so polling for ever counts as a hang."""
+    """Poll `done`; False on timeout. No breadcrumbs are sent, so endless polling is a hang."""
     limit = time.monotonic() + timeout
     if done():  # leaves the name of the call
         return True

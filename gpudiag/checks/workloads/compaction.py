@@ -53,7 +53,7 @@ def poisoned(content: bytes, nbytes: int) -> bytes:
 
 
 def first_difference(found: bytes, wanted: bytes) -> int | None:
-    """In 4-byte elements."""
+    """Return the index of the first 4-byte element that differs, or None."""
     if found == wanted:
         return None
     return int(np.argmax(np.frombuffer(found, np.uint32) != np.frombuffer(wanted, np.uint32)))

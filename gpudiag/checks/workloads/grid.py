@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpudiag.backends.protocol import Argument, Context
-from gpudiag.checks.compute.tally import NOT_RUN, UNTOLD, Tally, Wrong
+from gpudiag.checks.compute.tally import NOT_RUN, UNKNOWN_SM, Tally, WrongAnswer
 from gpudiag.checks.workloads.blocks import BlockKernel
 
 _MOST_INPUT_BYTES = 32 << 10
@@ -16,7 +16,7 @@ _VOTERS = 63
 
 
 class Grid:
-    """For a kernel with the UNIT_PARAMETERS of hardware.h."""
+    """Launches a kernel that takes the UNIT_PARAMETERS of hardware.h."""
 
     def __init__(self, context: Context, sized: BlockKernel, blocks_per_sm: int) -> None:
         self._stream, self._kernel, self.lanes = context.stream, sized.kernel, sized.lanes
@@ -29,7 +29,7 @@ class Grid:
         for buffer in self._buffers:
             buffer.free()
 
-    def give(self, inputs: Any) -> None:
+    def set_inputs(self, inputs: Any) -> None:
         self._stream.write(self._inputs, inputs.tobytes())
 
     def start(self, rounds: int, laps: int = 1, *more: Argument, shared: int = 0) -> None:
@@ -38,7 +38,7 @@ class Grid:
         self._stream.launch(self._kernel, self.blocks, self.lanes, *arguments, shared=shared)
 
     def tally(self, expected: Any) -> Tally:
-        """Waits. With None, what most blocks say is expected."""
+        """Wait, and compare each block's answers with `expected`, or if None with the majority."""
         answers = np.frombuffer(self._stream.read(self._answers), np.uint32).reshape(-1, self.lanes)
         sms = np.frombuffer(self._stream.read(self._sms), np.uint32)
         if expected is None:  # a majority's answer is the median
@@ -46,18 +46,18 @@ class Grid:
             expected = voters[len(voters) // 2]
         differs = answers != expected
         bad = np.flatnonzero(differs.any(axis=1) | (sms == NOT_RUN)).tolist()
-        wrong: dict[object, Wrong] = {}
+        wrong: dict[object, WrongAnswer] = {}
         for block in bad:
             sm, lane = int(sms[block]), int(differs[block].argmax())
-            example = Wrong(sm, block, lane, int(expected[lane]), int(answers[block, lane]))
-            wrong.setdefault((sm, block) if sm == UNTOLD else sm, example)
+            example = WrongAnswer(sm, block, lane, int(expected[lane]), int(answers[block, lane]))
+            wrong.setdefault((sm, block) if sm == UNKNOWN_SM else sm, example)
             if len(wrong) == _MOST_WRONG:
                 break
         reached = tuple(sorted(set(sms[sms < NOT_RUN].tolist())))
         return Tally(self.units, reached, self.blocks, len(bad), tuple(wrong.values()))
 
     def cover(self, launches: int, launch: Callable[[], Tally]) -> Tally:
-        """Up to the first wrong answer, and longer where an SM has not been reached."""
+        """Launch `launches` times, or more to reach every SM; stop at the first wrong answer."""
         total = Tally(self.units)
         for number in range(launches + _EXTRA_LAUNCHES):
             if total.wrong or (number >= launches and total.complete):

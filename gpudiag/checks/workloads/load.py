@@ -1,4 +1,4 @@
-"""Launches of a length that suits the device, each of them verified."""
+"""A sustained load: launches sized to take LAUNCH_S on this device, each one verified."""
 
 import math
 import time
@@ -10,16 +10,16 @@ from gpudiag.checks.workloads.blocks import BlockKernel
 from gpudiag.checks.workloads.grid import Grid
 from gpudiag.checks.workloads.products import MOST_ROUNDS, Products
 
-LAUNCH_S = 0.05  # long beside the millisecond that verifying takes, and short for a watchdog
+LAUNCH_S = 0.05  # much longer than verifying (1 ms), much shorter than a display watchdog
 _MOST_LAPS = 512
 
 
-class Load:
+class VerifiedLoad:
     def __init__(
         self, context: Context, kernel: BlockKernel, products: Products, blocks_per_sm: int
     ) -> None:
         self._stream, self._grid = context.stream, Grid(context, kernel, blocks_per_sm)
-        self._grid.give(products.inputs)
+        self._grid.set_inputs(products.inputs)
         self._lengths = 16, 1
         for _ in range(4):  # the first launch may compile, and the clocks take time to rise
             started = time.perf_counter()

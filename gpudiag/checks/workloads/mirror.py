@@ -14,9 +14,8 @@ def mirrors(context: Context, kernel: Kernel, shared: int, rng: random.Random) -
     context.stream.write(target, bytes(words.nbytes))
     try:
         block = min(64, kernel.max_threads)
-        context.stream.launch(
-            kernel, 1, block, source, target, np.uint32(len(words)), shared=shared
-        )
+        count = np.uint32(len(words))
+        context.stream.launch(kernel, 1, block, source, target, count, shared=shared)
         return context.stream.read(target) == words[::-1].tobytes()
     finally:
         source.free()

@@ -20,13 +20,12 @@ def scramble(x: Any) -> Any:
 
 
 def random_words(key: int, nbytes: int) -> Any:
-    """The start of the random pattern, up to 64 GiB."""
+    """Return the first `nbytes` of memory.cl's random pattern. Valid up to 64 GiB."""
     vectors = np.empty((nbytes // 16, 4), np.uint32)
     for start in range(0, len(vectors), _VECTORS_AT_ONCE):
         part = vectors[start : start + _VECTORS_AT_ONCE]
-        part[:, 0] = word = scramble(
-            np.arange(start, start + len(part), dtype=np.uint32) + np.uint32(key)
-        )
+        indexes = np.arange(start, start + len(part), dtype=np.uint32)
+        part[:, 0] = word = scramble(indexes + np.uint32(key))
         for lane in (1, 2, 3):
             part[:, lane] = word = stir(word + np.uint32(lane))
     return vectors.reshape(-1)

@@ -13,7 +13,7 @@ import numpy as np
 from gpudiag.checks.workloads.blocks import LANES
 from gpudiag.checks.workloads.patterns import stir
 
-MOST_ROUNDS = 2048  # of products that cancel; others allow 2
+MOST_ROUNDS = 2048  # for products that cancel; otherwise only 2 rounds stay exact
 _WARPS = LANES // 32
 
 
@@ -21,8 +21,8 @@ _WARPS = LANES // 32
 class Products:
     inputs: Any
     gains: Any  # what a round adds to each of a lane's 32 totals
-    kind: Any  # of the totals
-    operations: int  # of a block, in a round
+    kind: Any  # the dtype of the totals
+    operations: int  # per block and round
 
     def answers(self, rounds: int, laps: int) -> Any:
         digest = np.zeros(self.gains.shape[1], np.uint32)
@@ -38,14 +38,14 @@ def _integers(rng: random.Random, most: int, *shape: int) -> Any:
 
 
 def outer(rng: random.Random, lanes: int = LANES) -> Products:
-    """For `products` in units.cl. The second product takes back nearly all of the first."""
+    """Inputs for `products` in units.cl. The second product cancels nearly all of the first."""
     a, b = _integers(rng, 1023, 4, lanes), _integers(rng, 2047, 8, lanes)
     inputs = np.concatenate([a, b, 1 - b]).astype(np.float32)
     return Products(inputs, np.repeat(a, 8, axis=0), np.float32, 2 * 64 * lanes)
 
 
 def matrices(rng: random.Random, name: str, *, cancelling: bool) -> Products:
-    """For tensor.cu. A fault that is the same for either sign would cancel too, if they do."""
+    """Inputs for tensor.cu. With `cancelling`, a fault that ignores the sign cancels out too."""
     both = _integers(rng, 126 if name == "int8" else 255, _WARPS, 6, 16, 16)
     if cancelling:
         both[:, 4:] = np.eye(16, dtype=np.int64) - both[:, 2:4]
@@ -56,6 +56,5 @@ def matrices(rng: random.Random, name: str, *, cancelling: bool) -> Products:
         inputs = (both.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
     else:
         inputs = both.astype(np.int8 if name == "int8" else np.float16)
-    return Products(
-        inputs, gains, np.int32 if name == "int8" else np.float32, 8 * 2 * 16**3 * _WARPS
-    )
+    kind = np.int32 if name == "int8" else np.float32
+    return Products(inputs, gains, kind, 8 * 2 * 16**3 * _WARPS)

@@ -10,7 +10,7 @@ from gpudiag.backends.errors import Unavailable
 from gpudiag.backends.protocol import Argument, Buffer, Context, Stream
 from gpudiag.checks.memory.allowance import CACHES_IN_A_REGION, MIB
 from gpudiag.checks.memory.errors import LOGGED, Errors, WrongWord
-from gpudiag.checks.memory.plan import ONES, Kind, Pattern
+from gpudiag.checks.memory.plan import ONES, Pattern, PatternKind
 from gpudiag.checks.workloads.blocks import kernel_of
 
 _LANE_BYTES = 4 * 16  # DEPTH vectors, as in memory.cl
@@ -22,7 +22,7 @@ _LARGEST_PIECE = 2048 * MIB
 def allocated(
     context: Context, nbytes: int, largest: int = _LARGEST_PIECE, *, spare: int = 0
 ) -> Iterator[list[Buffer]]:
-    """Whole MiB. Where the memory runs out first, `spare` bytes of it are given back."""
+    """Allocate `nbytes` in pieces of whole MiB. If memory runs out, give `spare` bytes back."""
     pieces: list[Buffer] = []
     largest = min(largest, context.hardware.largest_buffer)
     while size := min(nbytes, largest) // MIB * MIB:
@@ -44,7 +44,7 @@ def allocated(
 
 
 class ErrorLog:
-    """Where kernels note wrong words."""
+    """A device buffer in which kernels record wrong words."""
 
     def __init__(self, context: Context, stream: Stream) -> None:
         self.buffer, self._stream = context.alloc(16 * (1 + LOGGED)), stream
@@ -54,10 +54,9 @@ class ErrorLog:
         self._stream.write(self.buffer, bytes(self.buffer.nbytes))
 
     def take(self) -> Errors:
-        """Waits for the stream."""
-        header, *records = (
-            np.frombuffer(self._stream.read(self.buffer), np.uint32).reshape(-1, 4).tolist()
-        )
+        """Wait for the stream, then return the errors and clear the log."""
+        data = self._stream.read(self.buffer)
+        header, *records = np.frombuffer(data, np.uint32).reshape(-1, 4).tolist()
         if not (count := header[0]):
             return Errors()
         self._clear()
@@ -66,7 +65,7 @@ class ErrorLog:
 
 
 class Region:
-    """Only `word` and `log.take` wait for the device."""
+    """Memory under test. Its methods only enqueue work, except `word`, `verify` and `log.take`."""
 
     def __init__(
         self, context: Context, pieces: Sequence[Buffer], stream: Stream | None = None
@@ -90,23 +89,23 @@ class Region:
         self._stream.launch(sized.kernel, nbytes // (sized.lanes * _LANE_BYTES), sized.lanes, *args)
 
     def sweep(self, new: Pattern, *, descending: bool = False) -> None:
-        """Verify what it holds, and write `new`. Either can be nothing."""
+        """Verify the current pattern and write `new`. A pattern of NOTHING skips that half."""
         old = self.holds
-        both = [
-            np.uint32(number) for each in (old, new) for number in (each.kind, each.mask, each.key)
-        ]
-        for start, piece in self._pieces[:: -1 if descending else 1]:
+        both = [np.uint32(n) for each in (old, new) for n in (each.kind, each.mask, each.key)]
+        for start, piece in reversed(self._pieces) if descending else self._pieces:
             place = piece, np.uint64(start // 16), np.uint32(descending)
             self._launch("sweep", piece.nbytes, *place, self.log.buffer, *both)
-        self.traffic += self.nbytes * sum(each.kind is not Kind.NOTHING for each in (old, new))
-        self.holds = old if new.kind is Kind.NOTHING else new
+        self.traffic += self.nbytes * sum(
+            each.kind is not PatternKind.NOTHING for each in (old, new)
+        )
+        self.holds = old if new.kind is PatternKind.NOTHING else new
 
     def fill(self, new: Pattern, *, descending: bool = False) -> None:
         self.holds = Pattern()
         self.sweep(new, descending=descending)
 
     def expect(self, pattern: Pattern) -> None:
-        """From a copy. It gets the inverse now, so that a copy that does nothing shows."""
+        """Expect a copy to deliver `pattern`. Write its inverse now, so that a lost copy shows."""
         self.fill(~pattern)
         self.holds = pattern
 
@@ -133,12 +132,11 @@ class Region:
         for start, piece in self._pieces:
             first, end = max(low - start, 0), min(high - start, piece.nbytes)
             if first < end:
-                self._launch(
-                    "touch", end - first, piece, np.uint32(first // block_bytes), self.log.buffer
-                )
+                first_block = np.uint32(first // block_bytes)
+                self._launch("touch", end - first, piece, first_block, self.log.buffer)
 
     def word(self, address: int, *, keep: int = ONES, flip: int = 0) -> int:
-        """What is there. It is then ANDed with `keep` and XORed with `flip`."""
+        """Return the word at `address`, then AND it with `keep` and XOR it with `flip`."""
         start, piece = next(each for each in reversed(self._pieces) if each[0] <= address)
         arguments = map(np.uint32, ((address - start) // 4, keep, flip))
         self._stream.launch(self._kernels["patch"].kernel, 1, 1, piece, *arguments, self._word)

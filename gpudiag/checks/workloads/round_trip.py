@@ -8,7 +8,7 @@ import numpy as np
 
 from gpudiag.backends.protocol import Buffer, Context, Pinned
 from gpudiag.checks.memory.errors import Errors
-from gpudiag.checks.memory.march import Beneath
+from gpudiag.checks.memory.march import FaultHook
 from gpudiag.checks.memory.plan import Pattern
 from gpudiag.checks.workloads.patterns import differences, random_words
 from gpudiag.checks.workloads.region import Region
@@ -29,17 +29,17 @@ class RoundTrip:
     def download(self) -> None:
         self._stream.download(self._pinned, self._buffer)
 
-    def verified_upload(self, beneath: Beneath = lambda: None) -> Errors:
+    def verified_upload(self, fault_hook: FaultHook = lambda: None) -> Errors:
         self.host[:] = self._words
         self.region.expect(self._pattern)
-        beneath()
+        fault_hook()
         self.upload()
         return self.region.verify()
 
-    def verified_download(self, beneath: Beneath = lambda: None) -> Errors:
+    def verified_download(self, fault_hook: FaultHook = lambda: None) -> Errors:
         np.invert(self._words, out=self.host)
         self.region.fill(self._pattern)
-        beneath()
+        fault_hook()
         self.download()
         self._stream.synchronize()
         return differences(self._words, self.host)

@@ -19,7 +19,7 @@ Product = Callable[[CudaStream, Buffer, Buffer, Buffer], None]  # stream, A, x, 
 def in_pooled_memory(
     context: Context, product: Product, rng: random.Random
 ) -> tuple[tuple[bool, ...], int]:
-    """Whether each round was right, and how many rounds reused the other stream's memory.
+    """Return whether each round was right, and how many reused the other stream's memory.
 
     Every other round waits for the one before it, and may be given its memory. The rest do not
     wait, so memory that the pool hands them too early spoils the round that still uses it.

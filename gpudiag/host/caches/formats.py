@@ -1,10 +1,11 @@
-"""Whether an ELF file or LLVM bitcode is whole, judged by its own tables of contents."""
+"""Detect truncated or damaged ELF files and LLVM bitcode from their own headers."""
 
 import os
 import struct
 from pathlib import Path
 
-BITCODE_MAGIC = b"BC\xc0\xde"
+ELF_MAGIC, BITCODE_MAGIC = b"\x7fELF", b"BC\xc0\xde"
+_ELFCLASS32, _ELFCLASS64, _ELFDATA2LSB, _ELFDATA2MSB = 1, 2, 1, 2
 _ELF_HEADER = struct.Struct("<4sBB26xQQ6xHHHH2x")  # 64-bit, little-endian
 _SEGMENT = struct.Struct("<8xQ16xQ16x")
 
@@ -14,14 +15,14 @@ def elf_problem(path: Path) -> str | None:
         length, start = os.fstat(file.fileno()).st_size, file.read(_ELF_HEADER.size)
         if not start:
             return "is empty"
-        if not b"\x7fELF".startswith(start[:4]):
+        if not ELF_MAGIC.startswith(start[:4]):
             return "is not an ELF file"
         if len(start) < _ELF_HEADER.size:
             return f"is cut off after {length} bytes"
         _, bits, order, segments_at, sections_at, *tables = _ELF_HEADER.unpack(start)
-        if not {bits, order} <= {1, 2}:
+        if bits not in (_ELFCLASS32, _ELFCLASS64) or order not in (_ELFDATA2LSB, _ELFDATA2MSB):
             return "has a damaged ELF header"
-        if (bits, order) != (2, 1):
+        if (bits, order) != (_ELFCLASS64, _ELFDATA2LSB):
             return None
         segment_size, segments, section_size, sections = tables
         needed = max(segments_at + segment_size * segments, sections_at + section_size * sections)
@@ -37,7 +38,7 @@ def elf_problem(path: Path) -> str | None:
 
 
 def bitcode_problem(path: Path) -> str | None:
-    """After the magic come blocks: a word whose low bits are 01, a length in words, the words."""
+    """Walk the top-level blocks: each is a word ending in bits 01, a word count, and the words."""
     with path.open("rb") as file:
         length, magic = os.fstat(file.fileno()).st_size, file.read(4)
         if not magic:
@@ -51,7 +52,7 @@ def bitcode_problem(path: Path) -> str | None:
                 return f"is damaged at byte {position:,}"
             position, blocks = position + 8 + 4 * words, blocks + 1
             file.seek(position)
-    # The least is an identification, a module and a string table.
+    # A whole file has at least an identification block, a module and a string table.
     if position > length or length % 4 or blocks < 3:
         return f"is cut off after {length:,} bytes"
     return None

@@ -1,4 +1,4 @@
-"""What the scanner needs to know of one kind of cache."""
+"""Layout: how the scanner finds and inspects the entries of one kind of cache."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Flaw:
+class DamagedFile:
     path: Path
     problem: str  # words that can follow the file's name
     heals: bool  # the cache's owner notices, and builds the entry again
@@ -17,10 +17,9 @@ class Layout:
     """An entry is the file or folder that is built, and can be removed, as a whole."""
 
     name: str
-    variable: str  # that moves the cache elsewhere
     places: Callable[[Mapping[str, str]], Iterator[Path]]
     is_entry: Callable[[Path], bool]
-    inspect: Callable[[Path], Iterator[Flaw]]  # may raise OSError
+    inspect: Callable[[Path], Iterator[DamagedFile]]  # may raise OSError
 
 
 def at_home(environ: Mapping[str, str], *parts: str) -> Iterator[Path]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpudiag.host.caches.formats import bitcode_problem, elf_problem
-from gpudiag.host.caches.layout import Flaw, Layout, in_cache_home
+from gpudiag.host.caches.layout import DamagedFile, Layout, in_cache_home
 
 PROGRAM = "program.bc"
 _TRIPLE = re.compile(rb"(?:x86_64|aarch64|nvptx64|spirv?64|amdgcn)-[a-z]+-[a-z]+")
@@ -26,13 +26,13 @@ def _is_entry(path: Path) -> bool:
     return bool(re.fullmatch("[A-P]{37,38}", path.name)) and path.is_dir()
 
 
-def _inspect(entry: Path) -> Iterator[Flaw]:
+def _inspect(entry: Path) -> Iterator[DamagedFile]:
     program = entry / PROGRAM
     if program.is_file() and (problem := bitcode_problem(program)):
-        yield Flaw(program, problem, heals=False)
+        yield DamagedFile(program, problem, heals=False)
     for library in entry.glob("*/*/*.so"):
         if library.is_file() and (problem := elf_problem(library)):
-            yield Flaw(library, problem, heals=False)
+            yield DamagedFile(library, problem, heals=False)
 
 
 def has_run_kernels(entry: Path) -> bool:
@@ -40,7 +40,7 @@ def has_run_kernels(entry: Path) -> bool:
 
 
 def same_compiler(bitcode: bytes, ours: bytes) -> bool:
-    """Sound bitcode of another LLVM, or for another processor, fails a trial load too."""
+    """Whether both have one LLVM version and target. If not, a failed load proves no damage."""
     triples, own = set(_TRIPLE.findall(bitcode)), set(_TRIPLE.findall(ours))
     same_target = not triples or bool(triples & own)
     # The version stands at the start and again at the end, and damage seldom hits both.
@@ -49,4 +49,4 @@ def same_compiler(bitcode: bytes, ours: bytes) -> bool:
     return same_target and (same_start or bool(version and version[0] in bitcode))
 
 
-LAYOUT = Layout("PoCL", "POCL_CACHE_DIR", _places, _is_entry, _inspect)
+LAYOUT = Layout("PoCL", _places, _is_entry, _inspect)

@@ -14,7 +14,7 @@ _FOLDERS = {
 
 
 def redirect(root: Path) -> None:
-    """A driver reads these when it is loaded, so call this before."""
+    """Point every driver's cache into `root`. Call this before any driver is loaded."""
     for variable, name in _FOLDERS.items():
         (root / name).mkdir(parents=True, exist_ok=True)
         os.environ[variable] = str(root / name)

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpudiag.host.caches.formats import BITCODE_MAGIC, bitcode_problem, elf_problem
-from gpudiag.host.caches.layout import Flaw, Layout, in_cache_home
+from gpudiag.host.caches.formats import BITCODE_MAGIC, ELF_MAGIC, bitcode_problem, elf_problem
+from gpudiag.host.caches.layout import DamagedFile, Layout, in_cache_home
 
 _FOLDER = "pyopencl-compiler-cache-"
 _KEY = re.compile("[0-9a-f]{32,64}")
@@ -29,33 +29,34 @@ def _is_entry(path: Path) -> bool:
 
 
 def _is_whole_pickle(data: bytes) -> bool:
-    """Reads the opcodes only: loading a pickle would run whatever it says."""
+    """Check the opcodes only, because loading a pickle can run arbitrary code."""
     with contextlib.suppress(ValueError):
         return bool(list(pickletools.genops(data)))
     return False
 
 
-def _inspect(entry: Path) -> Iterator[Flaw]:
+def _inspect(entry: Path) -> Iterator[DamagedFile]:
     if entry.name == "lock":
         if time.time() - entry.stat().st_mtime > _STALE_LOCK_S:
-            yield Flaw(entry, "is a stale lock, for which every build waits a minute", heals=False)
+            stale = "is a stale lock, for which every build waits a minute"
+            yield DamagedFile(entry, stale, heals=False)
         return
     info, binary = entry / "info", entry / "binary"
     if not (info.is_file() and info.stat().st_size):
-        yield Flaw(info, "is missing or empty", heals=True)
+        yield DamagedFile(info, "is missing or empty", heals=True)
         return
     with info.open("rb") as file:
         if not _is_whole_pickle(file.read(_LARGEST_INFO)):
-            yield Flaw(info, "is cut off or damaged", heals=False)
+            yield DamagedFile(info, "is cut off or damaged", heals=False)
     if not binary.is_file():
-        yield Flaw(binary, "is missing", heals=False)
+        yield DamagedFile(binary, "is missing", heals=False)
         return
     with binary.open("rb") as file:
         magic = file.read(4)
     # The format is the driver's own, so only the two common ones can be looked into.
-    inspect = {b"": elf_problem, b"\x7fELF": elf_problem, BITCODE_MAGIC: bitcode_problem}.get(magic)
+    inspect = {b"": elf_problem, ELF_MAGIC: elf_problem, BITCODE_MAGIC: bitcode_problem}.get(magic)
     if inspect and (problem := inspect(binary)):
-        yield Flaw(binary, problem, heals=False)
+        yield DamagedFile(binary, problem, heals=False)
 
 
-LAYOUT = Layout("pyopencl", "XDG_CACHE_HOME", _places, _is_entry, _inspect)
+LAYOUT = Layout("pyopencl", _places, _is_entry, _inspect)

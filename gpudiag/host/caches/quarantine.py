@@ -21,7 +21,7 @@ def quarantine(found: Iterable[Damage]) -> Iterator[Damage]:
 
 
 def _move_aside(root: Path, entry: Path) -> Path:
-    """To a folder beside the cache, or inside it where the cache is a mount of its own."""
+    """Move an entry to a folder beside the cache, or inside it if the cache is a mount point."""
     if root not in entry.parents:  # it was named itself, or reached through a link
         root = entry.parent
     relative = entry.relative_to(root)

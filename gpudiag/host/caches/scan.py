@@ -1,4 +1,4 @@
-"""Finding cache entries by their layout, and what is wrong with them. It only reads."""
+"""Find cache entries by their layout and inspect them for damage, without changing anything."""
 
 import contextlib
 import os
@@ -46,7 +46,9 @@ class Scan:
     entries: dict[str, int] = field(default_factory=dict)
     damage: list[Damage] = field(default_factory=list)
     hindrances: list[Hindrance] = field(default_factory=list)
-    bitcode: list[tuple[Path, Path]] = field(default_factory=list)  # root, entry: whole by its form
+    bitcode: list[tuple[Path, Path]] = field(
+        default_factory=list
+    )  # (root, entry), structurally intact
     out_of_time: bool = False
     roots_with_entries: set[Path] = field(default_factory=set)  # as they were given
 
@@ -56,7 +58,7 @@ def usual_places(environ: Mapping[str, str]) -> list[Path]:
 
 
 def scan(roots: Sequence[Path], budget_s: float, alive: Callable[[], None]) -> Scan:
-    """Each root gets an even share of the time that is left. `alive` is called at every step."""
+    """Scan the roots, each for an even share of the time left. `alive` is called at every step."""
     found, seen = Scan(), set[Path]()
     resolved = {given: _whole_entry(given) for given in roots}
     present, with_entries = list(filter(_may_exist, dict.fromkeys(resolved.values()))), set()
@@ -93,7 +95,7 @@ def _resolved(path: Path) -> Path:
 
 
 def _whole_entry(root: Path) -> Path:
-    """A folder inside a PoCL entry stands for the entry."""
+    """Resolve `root`, widening a folder inside a PoCL entry to the whole entry."""
     root = _resolved(root)
     with contextlib.suppress(OSError):
         return next(filter(pocl.LAYOUT.is_entry, root.parents[:2]), root)
@@ -114,11 +116,10 @@ def _hindrances(root: Path) -> Iterator[Hindrance]:
     if not os.access(root, os.R_OK):
         return  # the walk reports it
     disk = os.statvfs(root)
+    out_of_space = disk.f_blocks and disk.f_bavail * disk.f_frsize < FULL_BELOW
     if not os.access(root, os.W_OK):
         yield Hindrance(Obstacle.UNWRITABLE, str(root))
-    elif (disk.f_blocks and disk.f_bavail * disk.f_frsize < FULL_BELOW) or (
-        disk.f_files and not disk.f_favail
-    ):
+    elif out_of_space or (disk.f_files and not disk.f_favail):
         yield Hindrance(Obstacle.DISK_FULL, str(root))
 
 
@@ -157,14 +158,14 @@ def _inspect(layout: Layout, root: Path, entry: Path, found: Scan) -> list[Damag
             os.listdir(entry)  # a glob would pass over an unreadable folder in silence
             if not os.access(entry, os.W_OK) and os.access(root, os.W_OK):
                 _note(found, Hindrance(Obstacle.UNWRITABLE, str(entry)))
-        flaws = list(layout.inspect(entry))
+        damaged = list(layout.inspect(entry))
     except FileNotFoundError:
         return []
     except OSError as error:
         _note(found, Hindrance(Obstacle.UNREADABLE, str(error.filename or entry)))
         return []
     return [
-        Damage(layout.name, str(root), str(entry), str(f.path), f.problem, f.heals) for f in flaws
+        Damage(layout.name, str(root), str(entry), str(f.path), f.problem, f.heals) for f in damaged
     ]
 
 

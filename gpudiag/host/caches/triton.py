@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpudiag.host.caches.formats import elf_problem
-from gpudiag.host.caches.layout import Flaw, Layout, at_home
+from gpudiag.host.caches.layout import DamagedFile, Layout, at_home
 
 _HASH = re.compile(r"[0-9a-f]{32}|[0-9a-f]{64}|[A-Z2-7]{52}|[A-Za-z0-9_-]{43}")  # hex, base32, 64
 _GROUP = re.compile(r"__grp__.+\.json")
@@ -30,7 +30,7 @@ def _places(environ: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _is_entry(path: Path) -> bool:
-    """A folder named by a hash, with a kernel's list of files or only a compiled helper."""
+    """An entry is a folder named by a hash, with a `__grp__` file or only compiled helpers."""
     if not (_HASH.fullmatch(path.name) and path.is_dir()):
         return False
     files = [file for file in path.iterdir() if not _UNFINISHED.fullmatch(file.name)]
@@ -49,27 +49,27 @@ def _read_json(path: Path) -> object:
             return None
 
 
-def _inspect(entry: Path) -> Iterator[Flaw]:
+def _inspect(entry: Path) -> Iterator[DamagedFile]:
     files = sorted(path for path in entry.iterdir() if path.is_file())
     names = {path.name for path in files}
     for group in (path for path in files if path.name.startswith("__grp__")):
         listed = _read_json(group)
         children = listed.get("child_paths") if isinstance(listed, dict) else None
         if not isinstance(children, dict | list):
-            yield Flaw(group, "is not valid JSON", heals=False)
+            yield DamagedFile(group, "is not valid JSON", heals=False)
             continue
         # A kernel loads from its metadata and its binary. Without the first it is compiled again.
         missing = sorted(set(map(str, children)) - names)
         if (metadata := group.name.removeprefix("__grp__")) in missing:
-            yield Flaw(group, f"lists {metadata}, which is missing", heals=True)
+            yield DamagedFile(group, f"lists {metadata}, which is missing", heals=True)
         elif binaries := [name for name in missing if name.endswith(_BINARIES)]:
-            yield Flaw(group, f"lists {binaries[0]}, which is missing", heals=False)
+            yield DamagedFile(group, f"lists {binaries[0]}, which is missing", heals=False)
     for path in files:
         if path.suffix in (*_BINARIES, ".so") and (problem := elf_problem(path)):
-            yield Flaw(path, problem, heals=False)
+            yield DamagedFile(path, problem, heals=False)
         is_metadata = path.suffix == ".json" and not path.name.startswith("__grp__")
         if is_metadata and _read_json(path) is None:
-            yield Flaw(path, "is not valid JSON", heals=False)
+            yield DamagedFile(path, "is not valid JSON", heals=False)
 
 
-LAYOUT = Layout("Triton", "TRITON_CACHE_DIR", _places, _is_entry, _inspect)
+LAYOUT = Layout("Triton", _places, _is_entry, _inspect)

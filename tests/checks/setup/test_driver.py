@@ -189,5 +189,5 @@ def test_fewer_gpus_than_the_bus_has(machine, diagnose, stand_in, job, expected)
     ],
 )
 def test_a_small_dev_shm(mebibytes, gpus, status, findings):
-    outcome = shm.judge(shm.Observed(mebibytes << 20, gpus))
+    outcome = shm.judge(shm.ShmSize(mebibytes << 20, gpus))
     assert (outcome.status, len(outcome.findings)) == (status, findings)

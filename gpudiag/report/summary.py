@@ -3,13 +3,15 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gpudiag.model.report import Report, Verdict
-from gpudiag.model.result import Blame, Result, SkipReason, fingerprint
+from gpudiag.model.result import Blame, Finding, Result, SkipReason, fingerprint
 from gpudiag.model.wording import counted
 from gpudiag.report.pasting import join_redacted
 
-# A result in one word, worst first, and as it is counted.
+REPRODUCER = "reproducer"  # the metric that holds a one-file Python script
+# The status words, worst first, and how a tally spells each.
 WORDS = {
     "fail": "failed",
     "error": "reached no judgement",
@@ -18,7 +20,9 @@ WORDS = {
     "pass": "passed",
     "skip": "not applicable",
 }
-_NAMES = 4
+_MOST_NAMES = 4
+# Checks whose pass gives the user something: a script, a size, or how much was watched.
+_DELIVERABLES = ("run.capture", "run.fence", "kernel.export", "kernel.search", "kernel.deep")
 _STORIES = {
     "repro": ("expected", "happened", "why", "history", "fix", "diff"),
     "run": ("evidence", "driver_log", "threads"),
@@ -37,12 +41,12 @@ def word(result: Result) -> str:
 
 
 def rank(result: Result) -> int:
-    """To sort by, worst first."""
+    """A sort key that puts the worst result first."""
     return list(WORDS).index(word(result))
 
 
 def label(result: Result) -> str:
-    """What its findings are headed with."""
+    """The word in front of a result's findings: FAIL, ACCEPTED, NOTE and so on."""
     if word(result) != "pass":
         return word(result).upper()
     return "ACCEPTED" if any(finding.accepted for finding in result.findings) else "NOTE"
@@ -59,28 +63,74 @@ def families(results: Sequence[Result]) -> Iterator[tuple[str, str, str]]:
 
 
 def troubles(results: Sequence[Result]) -> list[list[Result]]:
-    """The results that have something to say, worst first; those that say the same, together."""
-    alike: dict[tuple[str, ...], list[Result]] = {}
+    """Group the results that have a finding or did not pass by their messages, worst first."""
+    grouped: dict[tuple[str, ...], list[Result]] = {}
     # A cause found by the setup family comes before the symptom that an API gave.
     for result in sorted(results, key=lambda r: (rank(r), r.check.startswith("setup.list-"))):
         if result.findings or word(result) not in ("pass", "skip"):
             said = [finding.message for finding in result.findings] or [result.summary]
-            alike.setdefault((word(result), *said), []).append(result)
-    return list(alike.values())
+            grouped.setdefault((word(result), *said), []).append(result)
+    return list(grouped.values())
 
 
-def _some(names: Sequence[str | None]) -> str:
+def is_about_others(result: Result, finding: Finding) -> bool:
+    """Whether a finding is a note about other programs: their Xids, or memory that they hold."""
+    is_note = word(result) == "pass" and not finding.accepted
+    return is_note and (result.check == "health.xid" or finding.code == "memory-held")
+
+
+def without_others_notes(report: Report) -> Report:
+    results = (
+        replace(r, findings=tuple(f for f in r.findings if not is_about_others(r, f)))
+        for r in report.results
+    )
+    return replace(report, results=tuple(results))
+
+
+def always_shown(results: Sequence[Result], *, every_skip: bool = False) -> list[Result]:
+    """The results whose summary no finding gives, and that deliver something or name a gap."""
+
+    def is_shown(result: Result) -> bool:
+        if word(result) == "skip":
+            return every_skip or result.family in ("run", "kernel")
+        if word(result) == "pass" or (word(result) == "blocked" and result.findings):
+            repeats = any(result.summary[:40] in finding.message for finding in result.findings)
+            return result.check in _DELIVERABLES and not repeats
+        return False
+
+    return list(filter(is_shown, results))
+
+
+def command_ending(report: Report) -> str | None:
+    """How a watched command ended, unless its finding says so."""
+    for result in report.results:
+        how = result.summary.removeprefix("it ")
+        if result.check == "run.command" and not any(how in f.message for f in result.findings):
+            return f"The command {how}." if how != result.summary else how
+    return None
+
+
+def reproducers(report: Report) -> list[tuple[Result, str]]:
+    scripts = ((result, result.metrics.get(REPRODUCER)) for result in report.results)
+    return [(result, script) for result, script in scripts if script and isinstance(script, str)]
+
+
+def _first_names(names: Sequence[str | None]) -> str:
     distinct = [name for name in dict.fromkeys(names) if name]
-    more = f" and {len(distinct) - _NAMES} more" if len(distinct) > _NAMES else ""
-    return ", ".join(distinct[:_NAMES]) + more
+    more = f" and {len(distinct) - _MOST_NAMES} more" if len(distinct) > _MOST_NAMES else ""
+    return ", ".join(distinct[:_MOST_NAMES]) + more
 
 
 def heading(group: Sequence[Result]) -> str:
-    first, devices = group[0], _some([result.device for result in group])
+    first, devices = group[0], _first_names([result.device for result in group])
     blame = (
         f" (blame: {first.findings[0].blame})" if first.findings and word(first) != "pass" else ""
     )
-    return _some([result.check for result in group]) + (f" on {devices}" if devices else "") + blame
+    return (
+        _first_names([result.check for result in group])
+        + (f" on {devices}" if devices else "")
+        + blame
+    )
 
 
 def place(result: Result) -> str:
@@ -88,31 +138,31 @@ def place(result: Result) -> str:
 
 
 def groups(report: Report) -> list[tuple[str, list[Result]]]:
-    """The troubles, each with its heading. Across nodes, a fault is known by its fingerprint."""
+    """The groups of findings, with their headings. A merged report groups by fingerprint."""
     if report.totals is None:
         return [(heading(group), group) for group in troubles(report.results)]
-    alike: dict[tuple[str, str], list[Result]] = {}
+    grouped: dict[tuple[str, str], list[Result]] = {}
     for result in report.results:
         mark = result.findings[0].fingerprint if result.findings else result.summary
-        alike.setdefault((word(result), mark or result.check), []).append(result)
+        grouped.setdefault((word(result), mark or result.check), []).append(result)
 
     def weight(group: list[Result]) -> tuple[int, bool, int]:
         hardware = any(finding.blame is Blame.HARDWARE for finding in group[0].findings)
         return rank(group[0]), not hardware, -len(group)
 
-    return [(_across_nodes(group), group) for group in sorted(alike.values(), key=weight)]
+    return [(_across_nodes(group), group) for group in sorted(grouped.values(), key=weight)]
 
 
 def _across_nodes(group: Sequence[Result]) -> str:
     first, nodes = group[0], len({result.node for result in group})
-    what = _some([result.check for result in group])
+    what = _first_names([result.check for result in group])
     what += f" ({first.findings[0].code})" if first.findings else ""
-    many = f"{nodes:,} nodes: " * (nodes > 1)
-    return f"{what} on {many}{_some([place(result) for result in group])}"
+    many = f"{nodes:,} nodes: " if nodes > 1 else ""
+    return f"{what} on {many}{_first_names([place(result) for result in group])}"
 
 
 def story(result: Result) -> list[tuple[str, str, bool]]:
-    """Of a reproducer or a command: each part's title, its text, and whether to keep its lines."""
+    """The narrative metrics of `repro run` or `run`, each as (title, text, is preformatted)."""
     told = ((part, result.metrics.get(part)) for part in _STORIES.get(result.family, ()))
     return [
         (part.partition("_")[0].title(), str(text), part in _VERBATIM)
@@ -122,19 +172,19 @@ def story(result: Result) -> list[tuple[str, str, bool]]:
 
 
 def cause(report: Report) -> str | None:
-    """The verdict on a command that failed."""
+    """The sentence that says whose fault a failed command is."""
     causes = (r.metrics.get("cause") for r in report.results if r.check == "run.command")
     return _CAUSES.get(str(next(causes, None)))
 
 
 def tally(report: Report) -> Counter[str]:
-    """Of results, by their word."""
+    """Count the results by status word."""
     counts = Counter(map(word, report.results))
     counts.update({each: (report.totals or {}).get(each, 0) for each in ("pass", "skip")})
     return counts
 
 
-def _of_a_fleet(report: Report) -> str:
+def _fleet_conclusion(report: Report) -> str:
     verdicts = Counter(node.verdict for node in report.nodes)
     untested = sum(node.verdict is Verdict.INCOMPLETE and not node.totals for node in report.nodes)
     parts = {
@@ -146,14 +196,14 @@ def _of_a_fleet(report: Report) -> str:
     }
     said = ", ".join(f"{count:,} {words}" for words, count in parts.items() if count)
     gpus = counted((report.totals or {}).get("gpus", 0), "GPU")
-    more = [f"And {len(report.gaps) - _NAMES:,} more."] * (len(report.gaps) > _NAMES)
+    more = [f"And {len(report.gaps) - _MOST_NAMES:,} more."] if report.gaps[_MOST_NAMES:] else []
     whole = f"{counted(len(report.nodes), 'node')} with {gpus}: {said}."
-    return " ".join([whole, *report.gaps[:_NAMES], *more, *report.omitted])
+    return " ".join([whole, *report.gaps[:_MOST_NAMES], *more, *report.omitted])
 
 
 def conclusion(report: Report) -> str:
     if report.totals is not None:
-        return _of_a_fleet(report)
+        return _fleet_conclusion(report)
     counts = Counter(map(word, report.results))
     judged = sum(result.judged for result in report.results)
     if said := cause(report):
@@ -173,7 +223,7 @@ def conclusion(report: Report) -> str:
 
 
 def reason(report: Report) -> str:
-    """The one thing to say where there is room for no more."""
+    """The worst result in one line, for formats that have room for no more."""
     if report.totals is not None:
         return conclusion(report)
     worst = next((group[0] for group in troubles(report.results) if word(group[0]) != "pass"), None)
@@ -183,7 +233,7 @@ def reason(report: Report) -> str:
 
 
 def failure_fingerprint(report: Report) -> str | None:
-    """Of the worst findings. Which device had them, and how many did, makes no difference."""
+    """One fingerprint for the worst findings, whichever and however many devices had them."""
     for each in ("fail", "error", "blocked", "warn"):
         marks = {
             r.findings[0].fingerprint for r in report.results if word(r) == each and r.findings

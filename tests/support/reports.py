@@ -9,6 +9,30 @@ from gpudiag.model.result import Blame, Finding, Result, SkipReason, Status
 HOSTILE = '<script>alert(1)</script> ``` | *x* [a](b) @all #1 "q"'
 HOSTILE += " \\ \033[2J \0 \n::error::x ]]> </details>"
 
+# A reproducer, with all that a format or the redactor could mangle. It runs without a GPU.
+SCRIPT = f'''#!/usr/bin/env python3
+# scale: reads 1 element past the end of `src`
+import base64
+
+SOURCE = r"""
+#define KEY 0x9E3779B9u
+__kernel void hf_rmsNormKernelFloat16(__global int *token, int al, int root) {{
+\tint key = token[al], serial = 1;  // \u00b5s,\u00a0\u4e16
+\ttoken[0] = (key ? token[1] : s.internal) + sqrt(al)/root/2 + d3::f1;
+}}
+```
+</pre></details><script>alert(1)</script>
+"""
+OPTIONS = ["-DNUM_TOKEN=512", "-DKEY=0x9E3779B9u", "-Dkey=uint32_t", "_Z5scalePfS_i"]
+DATA = base64.b64decode("""
+EAAAAB4x9Zk2Lq7Pw3Rt8Yv1Nc6Hd0Jf5Mg/al/root+AKIAQ7Q7Q7Q7Q7Q7Q7Q7/eyJ4x9Zk2Lq7Pw3Rt8Yv1
+EAAAAB4x9Zk2Lq7Pw3Rt8Yv1Nc6Hd0Jf5M""")
+MORE = "/EAAAAB4x9Zk2Lq7Pw3Rt8Yv1Nc6Hd0Jf5Mg/al/4x9Zk2Lq7Pw3Rt8Yv1Nc6Hd0"
+al, token, password = 4, {{"name": "token", "key": "float32"}}, None
+key = sorted([("token", "float32")], key=len)[0::2]
+print(al // 2, len(DATA), "{"long " * 200}")
+'''
+
 
 def uuid(number):
     return f"{number:08x}-412d-be44-3271-12e49bf76e56"
@@ -54,6 +78,14 @@ def report(*results, gpus=1, name="H100", environment=None, **fields):
         results=results,
     )
     return replace(made, **fields)
+
+
+def finding(code, message, action="Fix the index.", **fields):
+    return Finding(code, Blame.CODE, message, action, **fields)
+
+
+def exported(script=SCRIPT):
+    return result("pass", "kernel.export", message="It was run.", metrics={"reproducer": script})
 
 
 def of_every_kind(text="It crashed."):

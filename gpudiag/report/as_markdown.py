@@ -10,18 +10,21 @@ from gpudiag.model.wording import counted
 from gpudiag.report import embedded, summary, suspects
 from gpudiag.report.device_lines import count_models, describe_devices
 from gpudiag.report.formats import Look
-from gpudiag.report.page import printable
-from gpudiag.report.shrink import smaller_and_smaller
+from gpudiag.report.page import printable, printable_source
+from gpudiag.report.shrink import smaller_copies
 
-# In bytes, of GitHub's 65,536 characters: the rest is for CRLF, and for the reporter's own words.
+# In bytes. GitHub allows 65,536 characters; the rest is for CRLF and the reporter's own words.
 LIMIT = 60_000
-_FINDINGS, _ENVIRONMENT, _CHECKS, _DEVICES = 14_000, 9_000, 9_000, 3_000
+_FINDINGS, _REPRODUCERS, _STORY, _DEVICES, _LEAST_DATA = 14_000, 26_000, 7_000, 3_000, 12_000
+_TABLES = (9_000, 3_000, 0)  # for each folded table, which gives way to a reproducer
 _LONGEST_TEXT, _OUTPUT_LINES = 600, 12
 
 
 def render(report: Report, _look: Look) -> str:
-    visible = "\n\n".join(_sections(report))
-    room = LIMIT - len(visible.encode()) - 1000
+    for table_bytes in _TABLES:
+        visible = "\n\n".join(_sections(report, table_bytes))
+        if (room := LIMIT - len(visible.encode()) - 1000) >= _LEAST_DATA:
+            break
     data, note = _data(report, room)
     title = "Report data, for <code>gpudiag report show</code> and <code>diff</code>"
     return "\n\n".join(filter(None, (visible, note, _folded(title, data)))) + "\n"
@@ -30,24 +33,25 @@ def render(report: Report, _look: Look) -> str:
 def _data(report: Report, room: int) -> tuple[str, str]:
     if len(text := embedded.plain(report)) <= room:
         return f"```json\n{text}\n```", ""
-    for smaller in smaller_and_smaller(report):
+    for smaller in smaller_copies(report):
         if len(text := embedded.packed(smaller)) <= room:
             break
     cut = " ".join(smaller.omitted[len(report.omitted) :])
     return f"```\n{text}\n```", cut and f"**Cut to fit:** {cut} Attach the JSON report for all."
 
 
-def _sections(report: Report) -> Iterator[str]:
+def _sections(report: Report, table_bytes: int) -> Iterator[str]:
     yield f"## gpudiag: {report.verdict.upper()}"
     mark = summary.failure_fingerprint(report)
     yield _text(summary.conclusion(report)) + (f" Fingerprint: **{_text(mark)}**" if mark else "")
     troubles = itertools.starmap(_trouble, summary.groups(report))
     yield from _as_many_as_fit(list(troubles), _FINDINGS, "group")
-    for title, text, verbatim in [part for r in report.results for part in summary.story(r)]:
-        lines = (line[:160] for line in text.splitlines()[-_OUTPUT_LINES:])
-        yield f"**{title}:**" + (f"\n\n{_fenced(*lines)}" if verbatim else f" {_text(text)}")
+    scripts = itertools.starmap(_reproducer, summary.reproducers(report))
+    yield from _as_many_as_fit(list(scripts), _REPRODUCERS, "reproducer")
+    story = [_story_part(*part) for result in report.results for part in summary.story(result)]
+    yield from _as_many_as_fit(story, _STORY, "paragraph")
     if report.totals is not None:
-        yield from _of_a_fleet(report)
+        yield from _fleet_sections(report, table_bytes)
         return
     if devices := describe_devices(report.devices):
         yield _table(("Device", "What", "Driver"), devices, _DEVICES)
@@ -56,13 +60,11 @@ def _sections(report: Report) -> Iterator[str]:
     yield f"gpudiag {_text(report.tool_version[:40])}, {_text(report.started_at[:40])}. To rerun:"
     yield _fenced(summary.rerun(report)[:1000])
     facts = [row for node in report.nodes for row in summary.flatten(node.environment).items()]
-    yield _folded("Environment", _table(("Fact", "Value"), facts, _ENVIRONMENT))
-    worst_first = sorted(report.results, key=summary.rank)
-    rows = ((r.title, r.device or "host", summary.word(r), r.summary) for r in worst_first)
-    yield _folded("All checks", _table(("Check", "Device", "Result", "Summary"), rows, _CHECKS))
+    yield _folded("Environment", _table(("Fact", "Value"), facts, table_bytes))
+    yield _folded("All checks", _results(report, table_bytes))
 
 
-def _of_a_fleet(report: Report) -> Iterator[str]:
+def _fleet_sections(report: Report, table_bytes: int) -> Iterator[str]:
     for purpose, command in suspects.commands(report):
         fits = len(command) <= _DEVICES
         yield f"**{purpose}:**\n\n" + (_fenced(command) if fits else "Too many nodes to list here.")
@@ -70,11 +72,27 @@ def _of_a_fleet(report: Report) -> Iterator[str]:
     models = [(f"{count:,}", model) for count, model in count_models(report.devices)]
     yield _table(("Count", "Device"), models, _DEVICES)
     yield _fenced(summary.rerun(report)[:1000])
-    worst_first = sorted(report.results, key=summary.rank)
-    rows = ((r.title, summary.place(r), summary.word(r), r.summary) for r in worst_first)
-    yield _folded(
-        "What did not pass", _table(("Check", "Where", "Result", "Summary"), rows, _CHECKS)
+    yield _folded("What did not pass", _results(report, table_bytes))
+
+
+def _results(report: Report, budget: int) -> str:
+    merged = report.totals is not None
+    rows = (
+        (r.title, summary.place(r) if merged else r.device or "host", summary.word(r), r.summary)
+        for r in sorted(report.results, key=summary.rank)
     )
+    return _table(("Check", "Where" if merged else "Device", "Result", "Summary"), rows, budget)
+
+
+def _reproducer(result: Result, script: str) -> str:
+    usage = "Save it as `repro.py`, and run `python repro.py`."
+    code = _code_block(printable_source(script).removesuffix("\n"), "python")
+    return _folded("Reproducer", f"{usage}\n\n{code}\n\n{_with_code(result.summary)}")
+
+
+def _story_part(title: str, text: str, verbatim: bool) -> str:
+    lines = (line[:160] for line in text.splitlines()[-_OUTPUT_LINES:])
+    return f"**{title}:**" + (f"\n\n{_fenced(*lines)}" if verbatim else f" {_text(text)}")
 
 
 def _trouble(heading: str, group: Sequence[Result]) -> str:
@@ -93,7 +111,7 @@ def _trouble(heading: str, group: Sequence[Result]) -> str:
     return "\n\n".join(parts)
 
 
-def _fitting(parts: Sequence[str], budget: int) -> int:
+def _count_that_fit(parts: Sequence[str], budget: int) -> int:
     for count, part in enumerate(parts):
         budget -= len(part.encode()) + 2
         if budget < 0:
@@ -106,25 +124,23 @@ def _cut(count: int, noun: str) -> str:
 
 
 def _as_many_as_fit(parts: Sequence[str], budget: int, noun: str) -> list[str]:
-    count = _fitting(parts, budget)
+    count = _count_that_fit(parts, budget)
     return [*parts[:count], *([_cut(len(parts) - count, noun)] if parts[count:] else [])]
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], budget: int) -> str:
     lines = [f"| {' | '.join(map(_text, row))} |" for row in rows]
-    count = _fitting(lines, budget)
+    count = _count_that_fit(lines, budget)
     table = "\n".join([f"| {' | '.join(header)} |", "|---" * len(header) + "|", *lines[:count]])
     return table + (f"\n\n{_cut(len(lines) - count, 'row')}" if lines[count:] else "")
 
 
 def _text(text: str) -> str:
-    """No markup, and nothing that would mention a person or link an issue."""
+    """Escape the text so that it is no markup, mentions no person and links no issue."""
     if len(text) > _LONGEST_TEXT:
         text = text[:_LONGEST_TEXT] + " [cut]"
     text = re.sub(r"[\\`*\[\]<>|&~$!]|(?<!\w)_+|_+(?![^\W_])", _escaped, printable(text).strip())
-    text = re.sub(
-        r"^(\d*)([-+=.)#])(?=[-=# ]|$)", r"\1\\\2", text
-    )  # would start a list or a heading
+    text = re.sub(r"^(\d*)([-+=.)#])(?=[-=# ]|$)", r"\1\\\2", text)  # a list or a heading
     return re.sub(r"([@#])(?=\w)", r"\1&#8203;", text)
 
 
@@ -132,7 +148,7 @@ def _with_code(text: str) -> str:
     """Commands in backticks stay code, if they are made of harmless characters only."""
     parts = re.split(r" (`[\w./=\[\]-][\w ./=\[\]-]{0,80}`)", " " + text[:_LONGEST_TEXT])
     spaced = (
-        f" {part}" if n % 2 else " " * part.startswith(" ") + _text(part)
+        (" " if n % 2 or part.startswith(" ") else "") + (part if n % 2 else _text(part))
         for n, part in enumerate(parts)
     )
     return "".join(spaced).strip()
@@ -143,9 +159,12 @@ def _escaped(match: re.Match[str]) -> str:
 
 
 def _fenced(*lines: str) -> str:
-    body = "\n".join(map(printable, lines))
+    return _code_block("\n".join(map(printable, lines)))
+
+
+def _code_block(body: str, language: str = "") -> str:
     fence = "`" * max([2, *map(len, re.findall("`+", body))]) + "`"
-    return f"{fence}\n{body}\n{fence}"
+    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def _folded(title: str, body: str) -> str:

@@ -10,33 +10,24 @@ from typing import Any
 
 from gpudiag.model.codec import decode, encode
 from gpudiag.model.report import Report
-from gpudiag.report import hosts, secrets
+from gpudiag.report import hosts, secrets, summary
 from gpudiag.report.colours import strip_colours
 from gpudiag.report.pasting import USER, join_redacted
+from gpudiag.report.redact_script import redact_script
 from gpudiag.report.scrub import scrub
 
-# Names that tell nothing of anyone, and that replacing would only garble the report with.
-_COMMONPLACE = {
+# User and host names that identify nobody. Replacing them would only garble the report.
+_GENERIC_NAMES = {
     *("root", "admin", "user", "guest", "nobody", "test", "runner", "ubuntu", "debian", "fedora"),
     *("localhost", "host", "node", "worker", "server", "docker", "python", "build", "dev", "app"),
     *("gpu", "cpu", "cuda", "opencl", "nvidia", "gpudiag", "check", "driver", "device", "cache"),
-    *(
-        "conda",
-        "anaconda",
-        "miniconda",
-        "shared",
-        "share",
-        "lib",
-        "opt",
-        "apps",
-        "data",
-        "linuxbrew",
-    ),
+    *("conda", "anaconda", "miniconda", "linuxbrew"),
+    *("shared", "share", "lib", "opt", "apps", "data"),
 }
-# Values that are gpudiag's own vocabulary, and those that are versions however much they look
-# like addresses.
+# Keys whose values gpudiag chooses itself, which are never redacted.
 _VOCABULARY = {"check", "code", "status", "skip_reason", "blame", "verdict", "kind", "how"}
 _VOCABULARY |= {"fingerprint", "physical_id", "device", "peer", "pci", "started_at"}
+# Keys whose values are versions, although 12.8.4.1 looks like an IP address.
 _VERSIONS = {"version", "packages", "conda_packages", "compilers", "driver", "vbios", "kernel"}
 _HOMES = re.compile(
     r"(/home\d?/(?:(?:users|people|staff|[A-Z]+)/)?|/Users/|\\Users\\)"
@@ -49,7 +40,7 @@ _UUID_START = re.compile(r"(?i)\b(GPU-|MIG-|(?<![\w-]))([0-9a-f]{8}[0-9a-f-]{0,2
 
 @dataclass(frozen=True)
 class Private:
-    """What the report cannot tell by itself."""
+    """The names to hide that cannot be learned from the report itself."""
 
     users: tuple[str, ...] = ()
     homes: tuple[str, ...] = ()
@@ -99,8 +90,8 @@ def _texts(value: Any) -> Iterator[str]:
             yield from (text for item in value for text in _texts(item))
 
 
-def _telling(names: set[str]) -> set[str]:
-    return {name for name in names if name[1:] and name.lower() not in _COMMONPLACE}
+def _identifying(names: set[str]) -> set[str]:
+    return {name for name in names if name[1:] and name.lower() not in _GENERIC_NAMES}
 
 
 def _any_of(names: set[str]) -> str:
@@ -117,11 +108,11 @@ class Redactor:
         everything = strip_colours("\n".join(set(_texts(document))))
         self._hosts = {n.partition(".")[0].lower(): self._node(n) for n in {private.host, *nodes}}
         others = {name.partition(".")[0] for name in private.other_hosts}
-        names = _telling({*self._hosts, *others, *hosts.named_in(everything)})
+        names = _identifying({*self._hosts, *others, *hosts.named_in(everything)})
         host = f"{_any_of(names)}|{hosts.siblings(names)}"
         self._host = re.compile(rf"(?i)(?<![a-z0-9])({host})(?:\.[a-z][\w-]*)*(?![a-z0-9])")
         owners = (match[2] for match in _HOMES.finditer(_own_homes(private).sub("~", everything)))
-        users = _any_of(_telling({*private.users, *owners}))
+        users = _any_of(_identifying({*private.users, *owners}))
         self._user = re.compile(rf"(?i)(?<![a-z0-9])(?:{users})\d*(?![a-z0-9])")
         self._text = functools.cache(self._redact_text)
 
@@ -131,15 +122,17 @@ class Redactor:
 
     def walk(self, value: Any, keys: tuple[str, ...] = ()) -> Any:
         if isinstance(value, Mapping):
-            named = keys[-1:] == ("metrics",)  # by a plugin, perhaps after what it found
+            are_metrics = keys[-1:] == ("metrics",)  # a plugin may name one after a path or a host
             return {
-                self.text(key) if named else key: self.walk(item, (*keys, key))
+                self.text(key) if are_metrics else key: self.walk(item, (*keys, key))
                 for key, item in value.items()
             }
         if isinstance(value, list | tuple):
             return [self.walk(item, keys) for item in value]
         if not isinstance(value, str):
             return value
+        if keys[-2:] == ("metrics", summary.REPRODUCER):
+            return redact_script(value, self.text)
         if "environment" not in keys and "metrics" not in keys:
             if keys[-1] == "node" or keys == ("nodes", "id"):
                 return self._node(value)
@@ -150,7 +143,7 @@ class Redactor:
             if keys[-1] == "rerun":
                 return self._command(value)
             if keys[-1] in ("action", "summary", "message") and "`" in value:
-                value = _IN_BACKTICKS.sub(lambda match: self._if_a_command(match[0]), value)
+                value = _IN_BACKTICKS.sub(lambda match: self._code_span(match[0]), value)
         return self._text(value, not _VERSIONS.intersection(keys))
 
     def text(self, text: str) -> str:
@@ -164,7 +157,7 @@ class Redactor:
         redacted = [self.text(word) for word in secrets.hide_in_command(words)]
         return line if redacted == words else join_redacted(redacted)
 
-    def _if_a_command(self, text: str) -> str:
+    def _code_span(self, text: str) -> str:
         return f"`{self._command(text[1:-1])}`" if " " in text else text
 
     def _redact_text(self, text: str, may_hold_addresses: bool) -> str:

@@ -35,9 +35,9 @@ _VALUE = (
     r"""|\[[^\]\n]{0,999}\]|[^\s"]*[^\s,;"')\]}\\])"""
 )
 _TO_THE_QUOTE = r"""(?P<value>[^\n\t"']*[^\s"'\\])"""
-_NO_VALUE = re.compile(r"(?i)none|null|true|false|<secret>|\[?\]?|''|\"\"|\*+|--\w.*")
-# Counts and marks of a language model: max_new_tokens=512, pad_token_id: 0, eos_token='</s>'.
-_OF_A_MODEL = re.compile(
+_EMPTY_VALUE = re.compile(r"(?i)none|null|true|false|<secret>|\[?\]?|''|\"\"|\*+|--\w.*")
+# Settings of a language model: max_new_tokens=512, pad_token_id: 0, eos_token='</s>'.
+_MODEL_SETTING = re.compile(
     r"(?i)(?:token(?:s\w*|[_-]?ids?)?\W+\d{1,7}(?:\.\d+)?"
     r"|(?:bos|eos|pad|unk|sep|cls|mask)_token\W+\S{1,30})$"
 )
@@ -55,17 +55,17 @@ class Secret:
 
 def _is_a_value(match: re.Match[str]) -> bool:
     with_its_name = match.string[max(0, match.start() - len("mask_")) : match.end()]
-    return not (_NO_VALUE.fullmatch(match["value"]) or _OF_A_MODEL.search(with_its_name))
+    return not (_EMPTY_VALUE.fullmatch(match["value"]) or _MODEL_SETTING.search(with_its_name))
 
 
-def _is_no_word(match: re.Match[str]) -> bool:
-    """Whether it has digits among letters, or capitals among small letters, as prose has not."""
+def _is_not_prose(match: re.Match[str]) -> bool:
+    """Whether the value mixes digits with letters, or keeps changing case, as no word does."""
     value = match["value"]
     mixed = re.search(r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z].*[a-z][A-Z]", value)
     return len(value) >= 6 and bool(mixed) and not value.startswith(("/", "--"))
 
 
-def _is_no_name(match: re.Match[str]) -> bool:
+def _is_not_identifier(match: re.Match[str]) -> bool:
     """Names such as hf_hub_download_with_retry are words in one case, joined by punctuation."""
     return not re.fullmatch(
         r"(?:[a-z]{1,18}\d{0,3}(?:[_./-]+|$)|\d{1,4}(?:[_./-]+|$))+", match["tail"]
@@ -80,18 +80,53 @@ def _is_random(match: re.Match[str]) -> bool:
     return random and not _UUID.fullmatch(word)
 
 
+def _is_token_in_code(match: re.Match[str]) -> bool:
+    """An identifier such as hf_rmsNormKernel starts as a token does, but is made of words."""
+    unbroken = re.search(r"[A-Za-z0-9]{28}", match["tail"])
+    return _is_not_identifier(match) and bool(unbroken or _is_random(match))
+
+
+def _is_secret_literal(match: re.Match[str]) -> bool:
+    """A plain `key` or `token` is often a number or a type, so its value must look random too."""
+    is_number = re.fullmatch(r"(?i)(?:0x[\da-f]+|[\d.e+-]+)[ulf]*", match["value"])
+    is_random = len(match["value"]) >= 8 and _is_random(match) and not is_number
+    return bool(match["certain"]) or is_random
+
+
 _Test = Callable[[re.Match[str]], object]
 _NAMED = "token|secret|pass|pw|credential|key|pat|auth|sig"
 _PREFIXED = "|".join(map(re.escape, _PREFIXES.split()))
-# Each rule has a hint that text must hold, which spares a short run from compiling most patterns;
-# a pattern whose group `value` is the secret; and a test of the match.
-_RULES: tuple[tuple[str, str, _Test], ...] = (
+_PREFIXED_TOKEN = (
+    rf"(?<![A-Za-z0-9])(?P<value>(?:{_PREFIXED})"
+    r"(?P<tail>[\w+=~-](?:[\w+=~-]|[./](?=[\w-]{6})){15,}))"
+)
+# A rule is a hint that the text must hold, which saves compiling most patterns; a pattern whose
+# group `value` is the secret; and a test of the match.
+_Rules = tuple[tuple[str, str, _Test], ...]
+# Forms that no ordinary source code has.
+_UNMISTAKABLE: _Rules = (
     (
         "private key",
         r"(?P<value>-----BEGIN[ A-Z0-9]* PRIVATE KEY[ A-Z]*-----"
         r"(?s:.*?)(?:-----END[ A-Z0-9]*-----|\Z))",
         bool,
     ),
+    # A password in a URL may hold @ and /. An image's digest also follows an @.
+    (
+        "://",
+        r"""://(?P<value>[^\s/:@"']*:[^\s"]{0,200}(?=@(?!sha256:)[\w\[])|[^\s/"']+(?=@))""",
+        bool,
+    ),
+    (
+        r"hooks\.|webhook",
+        r"(?:hooks\.slack\.com/\w+|webhook\.office\.com/\w+|/api/webhooks)/(?P<value>[\w/@+-]+)",
+        bool,
+    ),
+    ("ia|acca|a3t", r"(?<![A-Za-z0-9])(?P<value>(?:A[KSB]IA|ACCA|A3T\w)[A-Z0-9]{16})\b", bool),
+    ("bearer", r"(?i)\bbearer +(?P<value>[\w.~+/=-]{6,})", bool),
+)
+_TEXT_RULES: _Rules = (
+    *_UNMISTAKABLE,
     # name=value, "name": "value", name ...... value
     (
         _NAMED,
@@ -109,7 +144,7 @@ _RULES: tuple[tuple[str, str, _Test], ...] = (
     (
         _NAMED,
         rf"""(?i){_NAME}(?:["'],{_GAP}b?["']|>|[ \t|│┃]+)(?=(?P<value>[^\s"'<]*[^\s"'<.,;:)]))""",
-        _is_no_word,
+        _is_not_prose,
     ),
     (
         "authorization|cookie",
@@ -117,19 +152,7 @@ _RULES: tuple[tuple[str, str, _Test], ...] = (
         rf"(?:(?:basic|bearer|token|digest|negotiate|apikey) +)?{_TO_THE_QUOTE}",
         _is_a_value,
     ),
-    ("bearer", r"(?i)\bbearer +(?P<value>[\w.~+/=-]{6,})", bool),
-    # A password in a URL may hold @ and /. An image's digest also follows an @.
-    (
-        "://",
-        r"""://(?P<value>[^\s/:@"']*:[^\s"]{0,200}(?=@(?!sha256:)[\w\[])|[^\s/"']+(?=@))""",
-        bool,
-    ),
-    (
-        r"hooks\.|webhook",
-        r"(?:hooks\.slack\.com/\w+|webhook\.office\.com/\w+|/api/webhooks)/(?P<value>[\w/@+-]+)",
-        bool,
-    ),
-    # Programs that take a secret with no telling name: curl -u, docker login -p, wandb login.
+    # Programs that take a secret under no such name: curl -u, docker login -p, wandb login.
     (
         "-u|-proxy-user",
         r"""(?<![\w-])(?:-u|-U|--user|--proxy-user)(?:["'],)?[ \t=]*["']?[^\s:"']+:(?!\d+\b)"""
@@ -145,14 +168,9 @@ _RULES: tuple[tuple[str, str, _Test], ...] = (
     (
         "login",
         r"""\b(?:wandb|swanlab|comet)\W{1,4}login(?:\W{1,4}-[\w=:/.-]+)*\W{1,4}(?P<value>\w[\w-]+)""",
-        _is_no_word,
+        _is_not_prose,
     ),
-    (
-        r"[\w.~+/-]{19}",
-        rf"(?<![A-Za-z0-9])(?P<value>(?:{_PREFIXED})(?P<tail>[\w+=~-](?:[\w+=~-]|[./](?=[\w-]{{6}})){{15,}}))",
-        _is_no_name,
-    ),
-    ("ia|acca|a3t", r"(?<![A-Za-z0-9])(?P<value>(?:A[KSB]IA|ACCA|A3T\w)[A-Z0-9]{16})\b", bool),
+    (r"[\w.~+/-]{19}", _PREFIXED_TOKEN, _is_not_identifier),
     # A long run of letters and digits that is not part of a path, as hashes in caches are.
     (
         r"[\w/+-]{32}",
@@ -167,12 +185,34 @@ _RULES: tuple[tuple[str, str, _Test], ...] = (
         _is_random,
     ),
 )
+# In source code `token = x` is an assignment, so a name marks only a literal or an option's value.
+_CODE_NAME = (
+    r"(?:(?P<certain>secret|passw(?:or)?d|passphrase|credentials?"
+    r"|(?:api|access|private|auth|licen[cs]e|hf|github)[_-]?(?:key|token))|token|key)"
+)
+_CODE_RULES: _Rules = (
+    *_UNMISTAKABLE,
+    (r"[\w.~+/-]{19}", _PREFIXED_TOKEN, _is_token_in_code),
+    # NAME = "value", "name": "value", char name[] = "value", #define NAME "value"
+    (
+        _NAMED,
+        rf"""(?i){_CODE_NAME}(?:{_QUOTE}\]?(?= *[=:])|\[\d*\])?(?: *[=:] *| +)b?{_QUOTE}"""
+        r"""(?P<value>[^\n"'\\]{4,200})(?=\\*["'])""",
+        _is_secret_literal,
+    ),
+    # "NAME=value", -DNAME=value, --name=value, ?name=value
+    (
+        _NAMED,
+        rf"""(?i)(?:["'?]|-[D-])[\w-]{{0,60}}?{_CODE_NAME}=(?P<value>[\w+/.-]{{4,200}})""",
+        _is_secret_literal,
+    ),
+)
 _compiled = functools.cache(re.compile)
 
 
-def find(text: str) -> Iterator[Secret]:
+def find(text: str, *, in_code: bool = False) -> Iterator[Secret]:
     lowered = text.lower()
-    for hint, pattern, test in _RULES:
+    for hint, pattern, test in _CODE_RULES if in_code else _TEXT_RULES:
         position = 0 if _compiled(hint).search(lowered) else len(text)
         while position < len(text) and (match := _compiled(pattern).search(text, position)):
             if test(match):
@@ -181,7 +221,7 @@ def find(text: str) -> Iterator[Secret]:
             position = max(match.start() + 1, match.start("value"), match.end() - _LONGEST_NAME)
 
 
-def _without(text: str, spans: Sequence[tuple[int, int]]) -> str:
+def _replace_spans(text: str, spans: Sequence[tuple[int, int]]) -> str:
     parts, position = list[str](), 0
     for start, end in sorted(spans):
         if start > position or not parts:
@@ -191,7 +231,14 @@ def _without(text: str, spans: Sequence[tuple[int, int]]) -> str:
 
 
 def hide(text: str) -> str:
-    return _without(text, [(secret.start, secret.end) for secret in find(text)])
+    return _replace_spans(text, [(secret.start, secret.end) for secret in find(text)])
+
+
+def hide_in_code(source: str, data: Sequence[tuple[int, int]]) -> str:
+    """Hide secrets in source code, except those that only seem to start inside a span of `data`."""
+    found = find(source, in_code=True)
+    kept = (each for each in found if not any(a <= each.context < b for a, b in data))
+    return _replace_spans(source, [(secret.start, secret.end) for secret in kept])
 
 
 def hide_in_command(words: Sequence[str]) -> list[str]:
@@ -206,6 +253,6 @@ def hide_in_command(words: Sequence[str]) -> list[str]:
             for secret in found
             if secret.start < end and secret.end > offset and not is_script
         ]
-        hidden.append(_without(word, spans))
+        hidden.append(_replace_spans(word, spans))
         offset = end + 1
     return hidden

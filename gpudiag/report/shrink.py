@@ -1,4 +1,4 @@
-"""Ever smaller copies of a report, each of which says what it lacks. The verdict is kept."""
+"""Ever smaller copies of a report. Each keeps the verdict, and lists its cuts in `omitted`."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,23 +8,32 @@ from gpudiag.report import summary
 from gpudiag.report.excerpt import tail
 
 
-def smaller_and_smaller(report: Report) -> Iterator[Report]:
+def smaller_copies(report: Report) -> Iterator[Report]:
     yield report
-    said = report.omitted
+    if summary.reproducers(report):
+        results = tuple(
+            replace(r, metrics={k: v for k, v in r.metrics.items() if k != summary.REPRODUCER})
+            for r in report.results
+        )
+        note = "The reproducer is left out of the report data."
+        yield (report := replace(report, results=results, omitted=(*report.omitted, note)))
+
+    notes = report.omitted
     results = tuple(replace(r, output=tail(r.output, 300), series={}) for r in report.results)
     note = "Only the end of each worker's output is kept, and no series of samples."
-    yield replace(report, results=results, omitted=(*said, note))
+    yield replace(report, results=results, omitted=(*notes, note))
 
     results = tuple(replace(r, output="", findings=r.findings[:5]) for r in results)
-    said += ("The workers' output, and findings after the fifth of a check, are left out.",)
-    said += ("So are the series of samples.",) * any(r.series for r in report.results)
-    yield (report := replace(report, results=results, omitted=said))
+    notes += ("The workers' output, and findings after the fifth of a check, are left out.",)
+    if any(result.series for result in report.results):
+        notes += ("So are the series of samples.",)
+    yield (report := replace(report, results=results, omitted=notes))
 
     worst_first = sorted(results, key=summary.rank)
     count = len(results)
     while count := count * 2 // 3:
         note = f"Only the worst {count:,} of {len(results):,} results are kept."
-        yield replace(report, results=tuple(worst_first[:count]), omitted=(*said, note))
+        yield replace(report, results=tuple(worst_first[:count]), omitted=(*notes, note))
     yield Report(
         tool_version=report.tool_version[:40],
         command=(),
@@ -32,7 +41,7 @@ def smaller_and_smaller(report: Report) -> Iterator[Report]:
         seed=report.seed,
         verdict=report.verdict,
         redacted=report.redacted,
-        omitted=(*said[:-1][:3], "Everything but the verdict is left out."),
+        omitted=(*notes[:-1][:3], "Everything but the verdict is left out."),
         nodes=(Node(""),),
         devices=(),
         results=(),

@@ -1,23 +1,25 @@
 """The report as one page that needs no other file, and runs no script."""
 
+import re
 from pathlib import Path
 
 import jinja2
 
 from gpudiag.model.report import Report
-from gpudiag.report import embedded, fleet_plots, summary, suspects
+from gpudiag.report import embedded, fleet_plots, plots, summary, suspects
 from gpudiag.report.device_lines import describe_devices
 from gpudiag.report.formats import Look
-from gpudiag.report.page import printable
-from gpudiag.report.plots import curves, plots
+from gpudiag.report.page import printable, printable_source
 from gpudiag.report.populations import populations
+
+_CODE_SPAN = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 
 def _as_text(value: object) -> object:
     return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
 
 
-def _of_one_run(report: Report) -> dict[str, object]:
+def _run_context(report: Report) -> dict[str, object]:
     def column(node: str, device: str | None) -> str:
         return (f"{node} " if report.nodes[1:] else "") + (device or "host")
 
@@ -28,12 +30,11 @@ def _of_one_run(report: Report) -> dict[str, object]:
         "devices": describe_devices(report.devices),
         "columns": list(dict.fromkeys(column(r.node, r.device) for r in report.results)),
         "grid": grid,
-        "plots": list(plots(report.results)),
-        "curves": list(curves(report.results)),
+        "plots": plots,
     }
 
 
-def _of_a_fleet(report: Report) -> dict[str, object]:
+def _fleet_context(report: Report) -> dict[str, object]:
     groups = populations(report.devices)
     return {
         "suspects": suspects,
@@ -53,10 +54,11 @@ def render(report: Report, _look: Look) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    templates.filters.update(split_code=_CODE_SPAN.split, source=printable_source)
     page = templates.get_template("report.html.j2").render(
         report=report,
         summary=summary,
-        **(_of_one_run if report.totals is None else _of_a_fleet)(report),
+        **(_run_context if report.totals is None else _fleet_context)(report),
         data=embedded.plain(report),
     )
     return page.encode("ascii", "xmlcharrefreplace").decode()

@@ -1,45 +1,55 @@
-"""Measurements, arranged as bar charts and as curves over time."""
+"""One run's measurements for the HTML page: rates, bar charts, and curves over time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from gpudiag.model.report import Report
 from gpudiag.model.result import Result
 from gpudiag.model.wording import size
 from gpudiag.report import summary
+from gpudiag.report.populations import is_rate
 
 _UNITS = {
     "us": "{:,.1f} µs".format,
     "s": "{:,.3f} s".format,
     "bytes": size,
     "gbps": "{:,.1f} GB/s".format,
-    "tflops": "{:,.3g} TFLOP/s".format,
+    "tflops": "{:,.4g} TFLOP/s".format,
     "watts": "{:,.0f} W".format,
     "celsius": "{:.0f} °C".format,
     "mhz": "{:,.0f} MHz".format,
 }
-_SLOWEST = 12
+_RATE_NAMES = {
+    ("link.device", "copy"): "Copy within the device",
+    ("link.host", "to_device"): "Host to device",
+    ("link.host", "to_host"): "Device to host",
+    ("memory.patterns", "bandwidth"): "Memory test",
+}
 
 
 @dataclass(frozen=True)
-class Bar:
-    label: str
+class Rate:
+    result: Result
+    name: str
     value: str
-    share: float  # of the longest
+    limit: str | None
+    share: float | None  # of the limit
 
 
-@dataclass(frozen=True)
-class Plot:
-    title: str
-    bars: tuple[Bar, ...]
+def rates(report: Report, ids: Sequence[str]) -> Iterator[Rate]:
+    """The rates measured on these devices. A limit is the same result's `peak_UNIT` metric."""
+    for result in (each for each in report.results if each.device in ids):
+        numbers = summary.numbers(result)
+        for metric in filter(is_rate, numbers):
+            name, _, unit = metric.rpartition("_")
+            name = _RATE_NAMES.get((result.check, name), name.replace("_", " "))
+            value, peak = numbers[metric], numbers.get(f"peak_{unit}")
+            limit, share = (_UNITS[unit](peak), value / peak) if peak else (None, None)
+            yield Rate(result, name, _UNITS[unit](value), limit, share)
 
 
-def _plot(title: str, unit: str, values: Sequence[tuple[str, float]]) -> Plot:
-    top = max(abs(value) for _, value in values) or 1
-    return Plot(title, tuple(Bar(name, _UNITS[unit](v), abs(v) / top) for name, v in values))
-
-
-def plots(results: Sequence[Result]) -> Iterator[Plot]:
-    """One for each check and unit, across devices; then where the time went."""
+def bar_charts(results: Sequence[Result]) -> Iterator[tuple[str, list[tuple[str, str, float]]]]:
+    """A chart for each check and unit with two values. A bar is (label, value, relative length)."""
     series: dict[tuple[str, str], list[tuple[str, float]]] = {}
     for result in results:
         for metric, value in summary.numbers(result).items():
@@ -47,14 +57,10 @@ def plots(results: Sequence[Result]) -> Iterator[Plot]:
             if unit in _UNITS:
                 label = f"{result.device or 'host'} {name.replace('_', ' ')}"
                 series.setdefault((result.check, unit), []).append((label, value))
-    yield from (
-        _plot(check, unit, values) for (check, unit), values in series.items() if values[1:]
-    )
-    slowest = sorted(results, key=lambda result: -result.duration_s)[:_SLOWEST]
-    if times := [
-        (f"{r.device or 'host'} {r.title}", r.duration_s) for r in slowest if r.duration_s
-    ]:
-        yield _plot("The longest checks", "s", times)
+    for (check, unit), values in series.items():
+        if len(values) > 1:
+            top = max(abs(value) for _, value in values) or 1
+            yield check, [(label, _UNITS[unit](v), abs(v) / top) for label, v in values]
 
 
 @dataclass(frozen=True)

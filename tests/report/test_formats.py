@@ -17,7 +17,8 @@ from gpudiag.report import summary
 from gpudiag.report.formats import Look, render
 from gpudiag.report.page import printable
 from gpudiag.report.read import read
-from tests.support.reports import HOSTILE, of_every_kind, report, result
+from tests.support.product import ROOT
+from tests.support.reports import HOSTILE, SCRIPT, exported, of_every_kind, report, result
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -140,9 +141,33 @@ def test_fingerprints_tell_faults_apart_and_not_machines(gpudiag, planted):
     assert mark("clFinish crash", 1) == mark("clFinish crash", 2) != mark("clBuildProgram crash", 1)
 
 
+def shown_in_html(made):
+    return render(made, "html", Look()).partition("<body>")[2].partition("<script")[0]
+
+
+def test_html_leads_with_the_rates_and_invents_no_limit():
+    made = read((ROOT / "tests/recordings/h100-report.json").read_bytes())
+    unfolded = shown_in_html(made).partition("<details")[0]
+    assert unfolded.count('class="badge') == 1
+    assert all(rate in unfolded for rate in ("2,878.6 GB/s", "52.3 GB/s", "PCIe 5.0 x16"))
+    assert re.findall(r"\d+% of the peak, [^\n<]*", unfolded) == ["86% of the peak, 3,352.3 GB/s"]
+
+
+def test_html_shows_the_curves_under_load_unfolded():
+    series = {"time_s": (0.0, 1.0), "power_watts": (100.0, 700.0)}
+    shown = shown_in_html(report(result("pass", "compute.stress", series=series)))
+    assert "<polyline" in shown.partition("<details")[0]
+
+
+def test_html_renders_code_spans_and_nothing_else():
+    shown = shown_in_html(report(result("fail", message="Run `a <b>\0` or <i>, not ``` `.")))
+    assert "<p>Run <code>a &lt;b&gt;\\x00</code> or &lt;i&gt;, not ``` `.</p>" in shown
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium, which .ci/run installs")
 def test_html_in_a_real_browser(tmp_path):
     path, made = tmp_path / "report.html", of_every_kind(HOSTILE)
+    made = replace(made, results=(*made.results, exported()))
     path.write_text(render(made, "html", Look()))
     requests, complaints = [], []
     with sync_playwright() as playwright:
@@ -150,6 +175,10 @@ def test_html_in_a_real_browser(tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(path.as_uri())
+        assert not page.locator("#grid").is_visible()
+        for folded in ("#checks", "#metrics", ".reproducer"):
+            page.locator(f"{folded} summary").click()
+        assert page.locator(".reproducer pre").text_content() == SCRIPT
         assert page.locator("#grid thead th").all_inner_texts() == ["Check", "cuda:0", "opencl:0"]
         assert page.locator("script").count() == 1
         assert "<script>alert(1)</script>" in page.locator(".finding").first.inner_text()

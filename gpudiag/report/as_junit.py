@@ -12,7 +12,7 @@ from gpudiag.report.page import printable
 
 _TAGS = {Status.FAIL: "failure", Status.ERROR: "error", Status.SKIP: "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-_SHOWS_AS = {Verdict.FAIL: "failure", Verdict.INCOMPLETE: "error"}
+_VERDICT_TAGS = {Verdict.FAIL: "failure", Verdict.INCOMPLETE: "error"}
 
 
 def render(report: Report, _look: Look) -> str:
@@ -30,14 +30,14 @@ def render(report: Report, _look: Look) -> str:
         return SubElement(suites[place], "testcase", about)
 
     named = report.nodes[1:] or report.totals is not None
-    for node in report.nodes:  # a merged report keeps no passes, and a sound node is to show
+    for node in report.nodes:  # a merged report keeps no passes, so add one for each sound node
         if node.verdict is Verdict.PASS:
             case(f"{node.id} host", "gpudiag.fleet", "fleet.node", 0)
     for result in report.results:
         place = (f"{result.node} " if named else "") + (result.device or "host")
         _fill(case(place, f"gpudiag.{result.family}", result.title, result.duration_s), result)
     # A blocked check is a skip and a missing GPU is no case at all, yet neither may look green.
-    if (tag := _SHOWS_AS.get(report.verdict)) and root.find(f".//{tag}") is None:
+    if (tag := _VERDICT_TAGS.get(report.verdict)) and root.find(f".//{tag}") is None:
         message = printable(summary.conclusion(report))
         SubElement(case("run", "gpudiag", "verdict", 0), tag, message=message, type=report.verdict)
     for element in (root, *suites.values()):

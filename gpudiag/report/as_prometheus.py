@@ -26,7 +26,8 @@ def _quoted(value: object) -> str:
 
 
 def render(report: Report, _look: Look) -> str:
-    series: dict[str, dict[str, float]] = {name: {} for name in _HELP}  # a repeat would be refused
+    # Samples are keyed by their labels, since the collector refuses a file that repeats one.
+    series: dict[str, dict[str, float]] = {name: {} for name in _HELP}
 
     def sample(metric: str, value: float, /, **labels: object) -> None:
         spelled = ",".join(f"{key}={_quoted(label)}" for key, label in labels.items())

@@ -39,7 +39,7 @@ def describe_devices(devices: Iterable[Device]) -> list[tuple[str, str, str]]:
 
 
 def count_models(devices: Iterable[Device]) -> list[tuple[int, str]]:
-    """The commonest first."""
+    """Count the physical devices of each model, the commonest first."""
     models = Counter(group[0].name for group in _groups(devices))
     return [(count, model) for model, count in models.most_common()]
 

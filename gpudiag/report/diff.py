@@ -41,9 +41,8 @@ class Difference:
 
 
 def compare(a: Report, b: Report) -> list[Difference]:
-    several = bool(
-        a.nodes[1:] or b.nodes[1:]
-    )  # two single machines are compared whatever their names
+    # Node names count only if a report has several: two machines are compared whatever their names.
+    several = bool(a.nodes[1:] or b.nodes[1:])
     names_a = {(d.node, d.id): _place(d.node, d.id, several) for d in a.devices}
     names_b = _paired(a, b, names_a, several)
     results_a, results_b = _results(a, names_a, several), _results(b, names_b, several)
@@ -103,7 +102,7 @@ def _changes(kind: Kind, a: Mapping[str, str], b: Mapping[str, str]) -> Iterator
 
 
 def _outcomes(a: Mapping[str, Result], b: Mapping[str, Result]) -> Iterator[Difference]:
-    def said(result: Result | None) -> str | None:
+    def describe(result: Result | None) -> str | None:
         if result is None:
             return None
         word = summary.word(result)
@@ -115,21 +114,21 @@ def _outcomes(a: Mapping[str, Result], b: Mapping[str, Result]) -> Iterator[Diff
     shared = [key for key in a if key in b]
     for key in shared:
         if summary.word(a[key]) != summary.word(b[key]):
-            yield Difference(Kind.STATUS, key, said(a[key]), said(b[key]))
+            yield Difference(Kind.STATUS, key, describe(a[key]), describe(b[key]))
             continue
         for change in _changes(Kind.FINDING, findings(a[key]), findings(b[key])):
             if change.a is None or change.b is None:  # the same fault may come with other numbers
                 yield Difference(Kind.FINDING, key, change.a, change.b)
-    # A GPU that has gone takes dozens of results with it, which would bury the one that says why.
+    # Count the passes that only one report has: a missing GPU has dozens, which bury the cause.
     for results, others in ((a, b), (b, a)):
-        unremarkable: dict[str, list[str]] = {}
+        faultless: dict[str, list[str]] = {}
         lines: dict[str, str | None] = {}
         for key, result in results.items():
             if key not in others and summary.word(result) in ("pass", "skip"):
-                unremarkable.setdefault(key.partition(" on ")[2], []).append(key)
+                faultless.setdefault(key.partition(" on ")[2], []).append(key)
             elif key not in others:
-                lines[key] = said(result)
-        for place, keys in unremarkable.items():
+                lines[key] = describe(result)
+        for place, keys in faultless.items():
             lines[f"{len(keys)} checks on {place}" if keys[1:] else keys[0]] = "no fault"
         for what, text in lines.items():
             yield Difference(Kind.STATUS, what, *((text, None) if results is a else (None, text)))

@@ -16,7 +16,7 @@ class Damaged(Exception):
 
 
 def plain(report: Report) -> str:
-    """One line, with no character that could end a code fence or an HTML element."""
+    """The JSON on one line, with no character that could end a code fence or an HTML element."""
     text = json.dumps(encode(report), separators=(",", ":"))
     return re.sub("[`<>&]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
@@ -26,7 +26,7 @@ def packed(report: Report) -> str:
 
 
 def unpack(text: str, most: int) -> str:
-    """`text` follows BEGIN."""
+    """Unpack the JSON from the text that follows BEGIN, up to `most` bytes of it."""
     body, ended, _ = text.partition(END)
     inflater = zlib.decompressobj()
     try:

@@ -4,7 +4,7 @@ import json
 
 
 def to_text(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark; else Windows' code page."""
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or else Windows-1252."""
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)

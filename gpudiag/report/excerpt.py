@@ -1,6 +1,7 @@
-"""Shortening text that is redacted later. A cut never splits a secret from the name that marks it.
+"""Shortening text that is redacted later.
 
-Nor does it split a word, since half of an address or of a user's name matches no pattern.
+A cut never parts a secret from the name that marks it, and never splits a word: the redactor
+would not recognise what is left.
 """
 
 import re
@@ -12,7 +13,7 @@ CONTEXT = 16 << 10  # how much text beyond a cut is searched; a private key fits
 _WORD = re.compile(r"[\w.@:/+=~-]{0,300}")
 
 
-def _safe(text: str, cut: int, *, forward: bool) -> int:
+def _safe_cut(text: str, cut: int, *, forward: bool) -> int:
     """The nearest place for a cut, at or after `cut`, or at or before it."""
     first = max(0, cut - CONTEXT)
     found = secrets.find(text[first : cut + CONTEXT])
@@ -31,10 +32,10 @@ def _safe(text: str, cut: int, *, forward: bool) -> int:
 def head(text: str, most: int) -> str:
     """At most the first `most` characters, without colours."""
     text = strip_colours(text)
-    return text if len(text) <= most else text[: _safe(text, most, forward=False)]
+    return text if len(text) <= most else text[: _safe_cut(text, most, forward=False)]
 
 
 def tail(text: str, most: int) -> str:
     """At most the last `most` characters, without colours."""
     text = strip_colours(text)
-    return text if len(text) <= most else text[_safe(text, len(text) - most, forward=True) :]
+    return text if len(text) <= most else text[_safe_cut(text, len(text) - most, forward=True) :]

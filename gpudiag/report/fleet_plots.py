@@ -8,21 +8,21 @@ from gpudiag.model.report import Report, Verdict
 from gpudiag.model.result import Status
 from gpudiag.report.populations import Population
 
-# A cell's shade is the number of these that its slowest rate is below its peers' median.
+# A GPU's cell gets one shade darker at each of these shortfalls from the median of its model.
 SHADES = (0.03, 0.05, 0.07, 0.09)
 _BINS, _MOST_BELOW = 40, 0.3
 
 
 @dataclass(frozen=True)
 class Tile:
-    """A node. Each of its GPUs is a cell: a class, and what to say of it."""
+    """One node of the heat map, with a (CSS class, tooltip) for each of its GPUs."""
 
     node: str
     verdict: str
     cells: list[tuple[str, str]]
 
 
-def _in_order(name: str) -> list[str]:
+def _natural_key(name: str) -> list[str]:
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
@@ -31,10 +31,8 @@ def heat_map(report: Report, populations: Sequence[Population]) -> Iterator[Tile
     slowest: dict[tuple[str, str], tuple[float, str]] = {}
     for population in populations:
         for device, deviation in population.deviations():
-            key, rate = (
-                (device.node, physical[device.node, device.id]),
-                (deviation, population.title),
-            )
+            key = device.node, physical[device.node, device.id]
+            rate = deviation, population.title
             slowest[key] = min(rate, slowest.get(key, rate))
     failures = (r for r in report.results if r.status is Status.FAIL and r.device)
     failed = {(r.node, physical.get((r.node, r.device or ""))): r.check for r in failures}
@@ -46,12 +44,10 @@ def heat_map(report: Report, populations: Sequence[Population]) -> Iterator[Tile
             cell = "fail", f"{device.id}: {failed[key]} failed"
         elif key in slowest:
             deviation, title = slowest[key]
-            cell = (
-                f"s{sum(-deviation >= s for s in SHADES)}",
-                f"{device.id}: {title} {deviation:+.1%}",
-            )
+            shade = sum(-deviation >= shortfall for shortfall in SHADES)
+            cell = f"s{shade}", f"{device.id}: {title} {deviation:+.1%}"
         cells.setdefault(device.node, {}).setdefault(key[1], cell)
-    for node in sorted(report.nodes, key=lambda each: _in_order(each.id)):
+    for node in sorted(report.nodes, key=lambda each: _natural_key(each.id)):
         verdict = node.verdict or Verdict.INCOMPLETE
         yield Tile(node.id, verdict, list(cells.get(node.id, {}).values()))
 
@@ -74,13 +70,13 @@ def histogram(population: Population) -> Histogram:
     counts, width = [0] * _BINS, (high - low) or 1
     for value in population.values:
         counts[int(min(_BINS - 1, max(0, (value - low) / width * _BINS)))] += 1
-    conditions = f" ({population.conditions})" * bool(population.conditions)
+    conditions = f" ({population.conditions})" if population.conditions else ""
     return Histogram(
         f"{len(population.values):,} x {population.model}: {population.title}{conditions}",
-        f"{'≤ ' * (min(population.values) < low)}{low:,.4g}",
-        f"{'≥ ' * (max(population.values) > high)}{high:,.4g} {unit}",
+        f"{'≤ ' if min(population.values) < low else ''}{low:,.4g}",
+        f"{'≥ ' if max(population.values) > high else ''}{high:,.4g} {unit}",
         f"median {median:,.4g}, spread {population.spread:.1%}",
         (median - low) / width,
         counts,
-        [count and max(0.04, (count / max(counts)) ** 0.5) for count in counts],
+        [max(0.04, (count / max(counts)) ** 0.5) if count else 0 for count in counts],
     )

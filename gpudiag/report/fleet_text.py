@@ -6,7 +6,7 @@ from gpudiag.report.device_lines import count_models
 from gpudiag.report.formats import Look
 from gpudiag.report.page import Page
 
-_MODELS, _TOLD_IN_FULL, _GROUPS = 2, 2, 6
+_MODELS, _GROUPS_IN_FULL, _GROUPS = 2, 2, 6
 _LONGEST_TEXT, _LONGEST_COMMAND = 220, 240
 
 
@@ -20,20 +20,16 @@ def render(report: Report, look: Look) -> str:
         page.add(model, lead=f"{count:,} x ")
     groups = summary.groups(report)
     for number, (heading, group) in enumerate(groups if look.verbose else groups[:_GROUPS]):
-        first, in_full = group[0], look.verbose or number < _TOLD_IN_FULL
-        if in_full or number == _TOLD_IN_FULL:
+        first, in_full = group[0], look.verbose or number < _GROUPS_IN_FULL
+        if in_full or number == _GROUPS_IN_FULL:
             page.gap()
-        page.add(
-            _short(heading, look, 2 * look.width - 40),
-            lead=f"{summary.label(first)} ",
-            mark=summary.label(first),
-        )
+        label = summary.label(first)
+        page.add(_short(heading, look, 2 * look.width - 40), lead=f"{label} ", mark=label)
         for result in group if look.verbose else group[:1]:
             said = result.findings[0].message if result.findings else result.summary
             where = f"{summary.place(result)}: " if look.verbose or group[1:] else ""
-            page.add(
-                _short(where + said, look, _LONGEST_TEXT if in_full else look.width - 5), lead="  "
-            )
+            most = _LONGEST_TEXT if in_full else look.width - 5
+            page.add(_short(where + said, look, most), lead="  ")
         if in_full and first.findings:
             page.add(_short(first.findings[0].action, look), lead="  Next: ")
     if not look.verbose and groups[_GROUPS:]:

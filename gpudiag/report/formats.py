@@ -9,7 +9,7 @@ from gpudiag.model.report import Report
 
 @dataclass(frozen=True)
 class Look:
-    """What the reader's screen allows. A format for machines ignores it."""
+    """The terminal's width and colour, and -v. Only the text format uses them."""
 
     width: int = 80
     color: bool = False

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpudiag.model.device import Device
 
 UNITS = {"gbps": "GB/s", "tflops": "TFLOP/s"}
-FEWEST = 4  # with fewer, the median is no peer group's
+FEWEST = 4  # GPUs of one model; the median of fewer says little
 _MAD_TO_SIGMA = 1.4826
 
 
@@ -41,29 +41,27 @@ class Population:
 
 
 def is_rate(metric: str) -> bool:
-    """The peak is a constant, and the pulsing load rests by the host's clock."""
+    """Whether a metric is a measured rate. A peak is a constant, and a pulsing load pauses."""
     return metric.endswith(("_gbps", "_tflops")) and not metric.startswith(("peak", "pulsing"))
 
 
 def populations(devices: Iterable[Device]) -> list[Population]:
-    """A key of `measured` is CHECK/METRIC, and then any conditions after an @."""
+    """Group the devices' rates by model, API and key, which is CHECK/METRIC[@CONDITIONS]."""
     groups: dict[tuple[str, str, str], list[Device]] = {}
     for device in devices:
+        api = device.id.partition(":")[0]
         for key, value in device.measured.items():
             if value > 0:
-                groups.setdefault((device.name, device.id.partition(":")[0], key), []).append(
-                    device
-                )
+                groups.setdefault((device.name, api, key), []).append(device)
     found = []
     for (model, _api, key), members in groups.items():
         name, _, conditions = key.partition("@")
         check, _, metric = name.partition("/")
         if is_rate(metric) and len(members) >= FEWEST:
             values = [device.measured[key] for device in members]
-            median, spread = centre_and_spread(values)
+            median, sigma = centre_and_spread(values)
+            spread = sigma / median
             found.append(
-                Population(
-                    model, check, metric, conditions, members, values, median, spread / median
-                )
+                Population(model, check, metric, conditions, members, values, median, spread)
             )
     return found

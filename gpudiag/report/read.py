@@ -22,14 +22,14 @@ _COMPARED = 2000  # characters of a possible quotation; the rest may have been c
 
 
 class Unreadable(Exception):
-    """The message can follow the file's name."""
+    """A file holds no usable report. The message reads on from the file's name."""
 
 
-class _Cut(Unreadable):
-    """It began as a report does."""
+class _Truncated(Unreadable):
+    """Text starts as a report does, but is cut off or damaged."""
 
 
-_Found = tuple[Report | Unreadable, str]  # and the text that it was read from
+_Found = tuple[Report | Unreadable, str]  # a report or an error, and its source text
 
 
 def read(data: bytes) -> Report:
@@ -43,7 +43,7 @@ def read(data: bytes) -> Report:
         found = _without_quotations(found)
     reports: list[Report] = []
     for each, _ in found:
-        if isinstance(each, _Cut):
+        if isinstance(each, _Truncated):
             raise each  # even beside a whole one: it may be the one that matters
         if isinstance(each, Report) and each not in reports:  # a reply may quote it again
             reports.append(each)
@@ -57,21 +57,21 @@ def read(data: bytes) -> Report:
 
 
 def _without_quotations(found: Sequence[_Found]) -> list[_Found]:
-    """A program's output may hold a report or the start of one, and Markdown and HTML show it."""
+    """Drop what looks like a report, but is a program's output that the real report displays."""
     kept = list(found)
     for place, (report, _) in enumerate(found):
         if isinstance(report, Report):
             texts = (text for r in report.results for text in (r.output, *r.metrics.values()))
-            output = _squeezed(" ".join(map(str, texts)))
+            output = _no_spaces(" ".join(map(str, texts)))
             for other in found[:place]:
                 # A report that was cut to fit no longer holds all the output that it shows.
                 unknowable = report.omitted and isinstance(other[0], Unreadable)
-                if other in kept and (unknowable or _squeezed(other[1])[:_COMPARED] in output):
+                if other in kept and (unknowable or _no_spaces(other[1])[:_COMPARED] in output):
                     kept.remove(other)
     return kept
 
 
-def _squeezed(text: str) -> str:
+def _no_spaces(text: str) -> str:
     return "".join(text.split())
 
 
@@ -92,7 +92,7 @@ def _documents(text: str) -> Iterator[tuple[Any, str]]:
                 unpacked = embedded.unpack(text[position:], MOST_UNPACKED)
                 yield _parse(unpacked if unpacked.startswith("{") else "{}", 0)[0], source
             except embedded.Damaged as error:
-                yield _Cut(f"cannot be read: {error}"), source
+                yield _Truncated(f"cannot be read: {error}"), source
         else:
             document, position = _parse(text, start.start())
             yield document, text[start.start() : position]
@@ -113,7 +113,7 @@ def _integer(text: str) -> int:
 
 
 def _parse(text: str, start: int) -> tuple[Any, int]:
-    """The value, or why there is none; and where to look for the next."""
+    """Return the JSON value at `start` or an Unreadable, and the offset to search on from."""
     decoder = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite, parse_int=_integer)
     try:
         value, end = decoder.raw_decode(text, start)
@@ -121,7 +121,7 @@ def _parse(text: str, start: int) -> tuple[Any, int]:
         return Unreadable(f"is nested deeper than the limit of {DEEPEST} levels"), len(text)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        kind = _Cut if '"tool_version"' in text[start : start + 99] else Unreadable
+        kind = _Truncated if '"tool_version"' in text[start : start + 99] else Unreadable
         return kind(f"is cut off or damaged at {where}"), max(start + 1, error.pos)
     except ValueError as error:
         return Unreadable(f"is damaged: {error}"), len(text)

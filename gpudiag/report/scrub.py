@@ -26,7 +26,7 @@ _BEFORE_A_VERSION = re.compile(
 )
 
 
-def _if_address(match: re.Match[str]) -> str:
+def _hide_ip(match: re.Match[str]) -> str:
     before = match.string[max(0, match.start() - 32) : match.start()]
     try:
         address = ipaddress.ip_address(match[0])
@@ -40,5 +40,5 @@ def scrub(text: str, *, may_hold_addresses: bool = True) -> str:
     for pattern, replacement in _COMPILED:
         text = pattern.sub(replacement, text)
     if may_hold_addresses:
-        text = _IPV6.sub(_if_address, _IPV4.sub(_if_address, text))
+        text = _IPV6.sub(_hide_ip, _IPV4.sub(_hide_ip, text))
     return text

@@ -3,12 +3,12 @@
 import itertools
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from gpudiag.model.report import Report, Verdict
 from gpudiag.model.result import Blame, Status
 
-# Another name would mean something else in a list, or on a command line.
+# Other names, such as ALL or one with a comma, would mean something else to Slurm or the shell.
 _LISTABLE = re.compile(r"(?!(?i:all)$)[A-Za-z0-9_][\w.-]*", re.ASCII)
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
 _PSEUDONYM = re.compile(r"node-[0-9a-f]{10}")
@@ -16,7 +16,7 @@ _SPELLED_OUT = 8
 
 
 def faulty(report: Report) -> list[str]:
-    """Those that failed, or have a warning about their hardware."""
+    """The nodes that failed, or have a warning about their hardware."""
     names = {node.id for node in report.nodes if node.verdict is Verdict.FAIL}
     for result in report.results:
         findings = (each for each in result.findings if not each.accepted)
@@ -27,7 +27,7 @@ def faulty(report: Report) -> list[str]:
 
 
 def suspects(report: Report) -> list[str]:
-    """And those that were not tested in full."""
+    """The faulty nodes, and the nodes that were not tested in full."""
     unsure = (Verdict.FAIL, Verdict.INCOMPLETE)
     alone = report.totals is None and report.verdict in unsure
     names = {*faulty(report), *(n.id for n in report.nodes if alone or n.verdict in unsure)}
@@ -37,16 +37,8 @@ def suspects(report: Report) -> list[str]:
     )
 
 
-def unlistable(names: Iterable[str]) -> list[str]:
-    return [name for name in names if not _LISTABLE.fullmatch(name)]
-
-
-def are_pseudonyms(names: Iterable[str]) -> bool:
-    return any(map(_PSEUDONYM.fullmatch, names))
-
-
 def hostlist(names: Iterable[str]) -> str:
-    """gpu[007-009,031],login1"""
+    """The names in Slurm's notation, such as gpu[007-009,031],login1."""
     listable = sorted(filter(_LISTABLE.fullmatch, names))
     if len(listable) <= _SPELLED_OUT:
         return ",".join(listable)
@@ -64,25 +56,20 @@ def hostlist(names: Iterable[str]) -> str:
     return ",".join(parts)
 
 
-def commands(report: Report) -> list[tuple[str, str]]:
-    """What each is for, and the command. gpudiag runs neither."""
-    exclude, drain = hostlist(suspects(report)), hostlist(faulty(report))
-    both = [
-        ("Exclude", exclude and f"sbatch --exclude={shlex.quote(exclude)} ..."),
-        (
-            "Drain",
-            drain and f"scontrol update NodeName={shlex.quote(drain)} State=DRAIN Reason=gpudiag",
-        ),
-    ]
-    return [(purpose, command) for purpose, command in both if command]
+def commands(report: Report) -> Iterator[tuple[str, str]]:
+    """Slurm commands for the user to run, each as (purpose, command)."""
+    if exclude := hostlist(suspects(report)):
+        yield "Exclude", f"sbatch --exclude={shlex.quote(exclude)} ..."
+    if drain := hostlist(faulty(report)):
+        yield "Drain", f"scontrol update NodeName={shlex.quote(drain)} State=DRAIN Reason=gpudiag"
 
 
 def caveats(report: Report) -> list[str]:
-    names = suspects(report)
-    odd = ", ".join(unlistable(names)[:4])
-    notes = [
-        odd and f"These cannot stand in a node list, and are suspect too: {odd}.",
-        are_pseudonyms(names)
-        and "The names are pseudonyms. Real ones need `check --no-redact`, and no --redact here.",
-    ]
-    return [note for note in notes if note]
+    names, notes = suspects(report), []
+    if odd := ", ".join([name for name in names if not _LISTABLE.fullmatch(name)][:4]):
+        notes.append(f"These cannot stand in a node list, and are suspect too: {odd}.")
+    if any(map(_PSEUDONYM.fullmatch, names)):
+        notes.append(
+            "The names are pseudonyms. Real ones need `check --no-redact`, and no --redact here."
+        )
+    return notes

@@ -94,6 +94,14 @@ class Slurm(Engine):
         self._allocation = None if partition else os.environ.get("SLURM_JOB_ID")
         self._name = f"gpudiag-{secrets.token_hex(4)}"
         self._children: dict[str, tuple[Child, _Node]] = {}
+        self._allocated_gpus: dict[str, int] = {}  # by node
+
+    async def _read_allocation(self, job_id: str) -> None:
+        """A step inherits the job's --gpus and --gpus-per-task, unless it names its own count."""
+        text = await _query("scontrol", "--details", "show", "job", job_id)
+        for listed, resources in re.findall(r"(?m)^ +Nodes=(\S+) .*\bGRES\w*=(\S*)", text):
+            names = (await _query("scontrol", "show", "hostnames", "--", listed)).split()
+            self._allocated_gpus |= dict.fromkeys(names, gpu_count(resources))
 
     async def _list_nodes(self) -> dict[str, _Node]:
         scope = f"--partition={self._partition}" if self._partition else "--all"
@@ -129,6 +137,8 @@ class Slurm(Engine):
     async def run(self, job: NodeJob, only: Sequence[str] | None) -> None:
         known = await self._list_nodes()
         self.planned(names := await self._names(known, only))
+        if self._allocation:
+            await self._read_allocation(self._allocation)
         waiting = []
         for name in names:
             if not (node := known.get(name)):
@@ -162,6 +172,8 @@ class Slurm(Engine):
         words += [f"--job-name={self._name}", "--cpu-bind=none", "--mpi=none", "--input=none"]
         if self._allocation:
             words += ["--overlap"]  # which also gives the step all that the job has on the node
+            if gpus := self._allocated_gpus.get(node.name):
+                words += [f"--gres=gpu:{gpus}"]
         else:
             words += ["--exclusive", "--mem=0", f"--partition={node.partition}"]
             words += [f"--time={math.ceil(job.seconds_left / 60) + 1}"]

@@ -23,7 +23,10 @@ def encode(value: object) -> Any:
 
 
 def decode(kind: type[T], value: object) -> T:
-    """Build a `kind`. Unknown keys are ignored, and a missing key takes the field's default."""
+    """Build a `kind`. Unknown keys are ignored, and a missing key takes the field's default.
+
+    `encode` leaves such a key out again, unless the dataclass has slots, as a report's records do.
+    """
     try:
         return msgspec.convert(value, kind, str_keys=True)
     except (msgspec.ValidationError, UnicodeError) as error:

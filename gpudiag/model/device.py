@@ -21,7 +21,7 @@ class DeviceKind(StrEnum):
     OTHER = "other"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Device:
     """A CUDA or OpenCL device. The entries of one GPU, or one MIG slice, share a `physical_id`."""
 
@@ -73,7 +73,7 @@ class Device:
         return self.icd_index if self.icd else self.index
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Api:
     """The version and state of CUDA, OpenCL or NVML on this machine."""
 

@@ -32,7 +32,7 @@ def parse_time(text: str) -> datetime:
     return time.astimezone(timezone.utc) if time.tzinfo else time.replace(tzinfo=timezone.utc)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Node:
     id: str
     environment: Mapping[str, Any] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Node:
     checked: Mapping[str, int] | None = None  # by the time of a run: an index into `check_sets`
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Report:
     schema_version: int = SCHEMA_VERSION
     tool_version: str

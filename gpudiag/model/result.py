@@ -41,7 +41,7 @@ class How(StrEnum):
     INTERRUPTED = "interrupted"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Ending:
     """How a probe ended (it returned, crashed or hung), and its last breadcrumb."""
 
@@ -61,7 +61,7 @@ class Ending:
         return f"{self.detail or self.how}{call}{place}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Finding:
     code: str
     blame: Blame
@@ -79,7 +79,7 @@ def fingerprint(*traits: str) -> str:
     return hashlib.sha256("\0".join(traits).encode()).hexdigest()[:12]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Result:
     node: str
     device: str | None

@@ -12,10 +12,10 @@ def render(report: Report, _look: Look) -> str:
         return json.dumps(encode(report), indent=2) + "\n"
     # A line for each node, device and result is a third of the size, and suits grep.
     fields = []
-    for key, value in vars(report).items():
+    for key, value in encode(report).items():
         if key in ("nodes", "devices", "results"):
-            text = "[" + ",".join(f"\n  {json.dumps(encode(each))}" for each in value) + "\n]"
+            text = "[" + ",".join(f"\n  {json.dumps(each)}" for each in value) + "\n]"
         else:
-            text = json.dumps(encode(value))
+            text = json.dumps(value)
         fields.append(f"{json.dumps(key)}: {text}")
     return "{\n" + ",\n".join(fields) + "\n}\n"

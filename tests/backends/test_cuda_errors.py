@@ -54,6 +54,7 @@ def test_exclusive_mode_rules_out_several_processes(gpudiag, stand_in):
 
 def test_a_devices_name_stays_text(gpudiag, stand_in):
     env = stand_in(name="\033[2J[bold]GPU\n")
-    assert "\\x1b[2J[bold]GPU\\n" in gpudiag("devices", env=env).out
-    listing = json.loads(gpudiag("devices", "--format", "json", env=env).out)
+    assert "cuda:0    [bold]GPU\\n," in gpudiag("devices", env=env).out  # redaction strips escapes
+    assert "\\x1b[2J[bold]GPU\\n" in gpudiag("devices", "--no-redact", env=env).out
+    listing = json.loads(gpudiag("devices", "--no-redact", "--format", "json", env=env).out)
     assert listing["devices"][0]["name"] == "\033[2J[bold]GPU\n"

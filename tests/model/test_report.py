@@ -35,3 +35,10 @@ def test_a_real_report_goes_both_ways(gpudiag, planted):
     written["results"][0]["status"] = "fine"
     with pytest.raises(DecodeError, match=r"results\[0\].status"):
         decode(Report, written)
+
+
+def test_a_key_that_an_older_report_lacks_is_written_with_its_default():
+    old = {"node": "n", "device": None, "check": "a.b", "status": "pass", "summary": ""}
+    old["findings"] = [{"code": "c", "blame": "code", "message": "", "action": ""}]
+    written = encode(decode(Result, old))
+    assert (written["peer"], written["findings"][0]["accepted"]) == (None, None)

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     import numpy as np
 
     from gpudiag.kernels import Source
+    from gpudiag.standalone.buffers import GuardedBuffer
 
+MARGIN = 4096  # of a fenced buffer; a multiple of any device's alignment
 Dim3 = tuple[int, int, int]
 Argument: TypeAlias = "Buffer | np.generic | ctypes.c_int32 | None"  # None is a null pointer
 
@@ -68,6 +70,12 @@ class Fenced:
 
     buffer: Buffer
     margins: Mapping[Edge, Buffer]
+
+
+def margin_offsets(buffer: GuardedBuffer) -> dict[Edge, int]:
+    """Return where each margin starts, counted from the buffer. An edge at the fence has none."""
+    sides = {Edge.START: (buffer.before, -MARGIN), Edge.END: (buffer.after, buffer.size)}
+    return {edge: offset for edge, (length, offset) in sides.items() if length}
 
 
 @dataclass(frozen=True)
@@ -130,10 +138,10 @@ class Context(Protocol):
     def new_stream(self) -> Stream: ...
 
     def load(self, name: str) -> Module:
-        """One of gpudiag's kernel files, by the quickest way."""
+        """Load one of gpudiag's kernel files, in the quickest way."""
 
     def build(self, source: Source, *options: str) -> Module:
-        """Through the vendor's compiler and its cache. Options are `-g` and `-DNAME=VALUE`."""
+        """Compile with the vendor's compiler and cache. Options are `-g` and `-DNAME=VALUE`."""
 
     def binary(self, source: Source) -> bytes: ...
     def load_binary(self, binary: bytes) -> Module: ...

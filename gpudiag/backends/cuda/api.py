@@ -15,7 +15,12 @@ _UNAVAILABLE = {
     "CUDA_ERROR_MPS_MAX_CLIENTS_REACHED",
     "CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED",
 }
-_REFUSALS = {"CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"}
+_REFUSALS = {
+    "CUDA_ERROR_INVALID_VALUE",
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES",
+    "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE",
+    "CUDA_ERROR_INVALID_CLUSTER_SIZE",
+}
 _STUB_LIBRARY = 34
 
 
@@ -58,7 +63,7 @@ def bindings() -> Any:
 
 
 def call(function: str, *args: object) -> Any:
-    """The call's one result, or a list of several."""
+    """Call the driver, and return its one result, or a list of several."""
     entry = getattr(bindings(), function)
     breadcrumbs.calling(function)
     try:
@@ -89,7 +94,7 @@ def check(function: str, code: int) -> None:
         name = f"CUDA error {code}"
     if name in _UNAVAILABLE:
         raise Unavailable(function, name)
-    if function == "cuLaunchKernel" and name in _REFUSALS:
+    if function.startswith("cuLaunchKernel") and name in _REFUSALS:
         raise LaunchRefused(function, name)
     raise DriverError(function, name)
 

@@ -90,9 +90,7 @@ class CudaContext:
         return memory.alloc_pinned(nbytes)
 
     def alloc_fenced(self, nbytes: int, edge: Edge) -> Fenced:
-        if self.fence is Fence.UNMAPPED:
-            return memory.alloc_against_unmapped(self.device, nbytes, edge)
-        return memory.alloc_between_margins(nbytes)
+        return memory.alloc_fenced(self.device, nbytes, edge, self.fence)
 
     def free_memory(self) -> int:
         return int(api.call("cuMemGetInfo")[0])

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpudiag.backends.cuda import api
-from gpudiag.backends.protocol import Buffer, Edge, Fenced, Pinned
-
-MARGIN = 1024  # a multiple of the 256 bytes that allocations are aligned to
+from gpudiag.backends.protocol import MARGIN, Buffer, Edge, Fence, Fenced, Pinned, margin_offsets
+from gpudiag.standalone.buffers import GuardedBuffer
 
 
 @dataclass
@@ -39,42 +38,17 @@ def alloc_pinned(nbytes: int) -> Pinned:
     return Pinned(view, lambda: api.call("cuMemFreeHost", address))
 
 
-def alloc_between_margins(nbytes: int) -> Fenced:
-    whole = alloc(nbytes + 2 * MARGIN)
-    return _with_margins(CudaBuffer(whole.address + MARGIN, nbytes, whole.release), *Edge)
+def alloc_fenced(device: Any, nbytes: int, edge: Edge, fence: Fence) -> Fenced:
+    from gpudiag.standalone import cuda
 
-
-def alloc_against_unmapped(device: Any, nbytes: int, edge: Edge) -> Fenced:
-    """Reserve addresses, map only the middle, and put the buffer at one end of that."""
-    cu = api.bindings()
-    kind = cu.CUmemAllocationProp()
-    kind.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-    access = cu.CUmemAccessDesc()
-    access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-    for location in (kind.location, access.location):
-        location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        location.id = int(device)
-    minimum = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
-    granule = api.call("cuMemGetAllocationGranularity", kind, minimum)
-    mapped = -(-(nbytes + MARGIN) // granule) * granule
-    reserved = mapped + 2 * granule
-
-    memory = api.call("cuMemCreate", mapped, kind, 0)
-    base = int(api.call("cuMemAddressReserve", reserved, 0, 0, 0))
-    start = base + granule
-    api.call("cuMemMap", start, mapped, 0, memory, 0)
-    api.call("cuMemSetAccess", start, mapped, [access], 1)
-
-    def release() -> None:
-        api.call("cuMemUnmap", start, mapped)
-        api.call("cuMemRelease", memory)
-        api.call("cuMemAddressFree", base, reserved)
-
-    if edge is Edge.START:
-        return _with_margins(CudaBuffer(start, nbytes, release), Edge.END)
-    return _with_margins(CudaBuffer(start + mapped - nbytes, nbytes, release), Edge.START)
-
-
-def _with_margins(buffer: CudaBuffer, *edges: Edge) -> Fenced:
-    beside = {Edge.START: buffer.address - MARGIN, Edge.END: buffer.address + buffer.nbytes}
-    return Fenced(buffer, {edge: CudaBuffer(beside[edge], MARGIN) for edge in edges})
+    guarded: GuardedBuffer
+    if fence is Fence.UNMAPPED:
+        reach = cuda.page_size(device, api.call)
+        guarded = cuda.MappedBuffer(device, nbytes, reach, api.call, edge=edge, margin=MARGIN)
+    else:
+        guarded = cuda.PlainBuffer(device, nbytes, api.call, margin=MARGIN)
+    margins = {
+        side: CudaBuffer(guarded.address + offset, MARGIN)
+        for side, offset in margin_offsets(guarded).items()
+    }
+    return Fenced(CudaBuffer(guarded.address, nbytes, guarded.free), margins)

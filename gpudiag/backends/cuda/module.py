@@ -10,10 +10,10 @@ class CudaKernel:
     def __init__(self, handle: Any) -> None:
         self.handle = handle
         self._attributes = api.bindings().CUfunction_attribute
-        self.max_threads = self._get("MAX_THREADS_PER_BLOCK")
-        self.static_shared = self._get("SHARED_SIZE_BYTES")
+        self.max_threads = self.attribute("MAX_THREADS_PER_BLOCK")
+        self.static_shared = self.attribute("SHARED_SIZE_BYTES")
 
-    def _get(self, name: str) -> int:
+    def attribute(self, name: str) -> int:
         which = getattr(self._attributes, f"CU_FUNC_ATTRIBUTE_{name}")
         return int(api.call("cuFuncGetAttribute", which, self.handle))
 

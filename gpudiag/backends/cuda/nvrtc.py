@@ -47,21 +47,8 @@ def _bindings() -> Any:
     return nvrtc
 
 
-def _call(function: str, *args: object) -> Any:
-    code, *results = getattr(_bindings(), function)(*args)
-    if int(code):
-        raise CompileError(f"{function} returned {code.name}")
-    return results[0] if len(results) == 1 else results
-
-
-def _fetch(what: str, program: object) -> bytes:
-    data = bytearray(_call(f"nvrtcGet{what}Size", program))
-    _call(f"nvrtcGet{what}", program, data)
-    return bytes(data)
-
-
 def architectures() -> list[int]:
-    return list(_call("nvrtcGetSupportedArchs"))
+    return list(_bindings().nvrtcGetSupportedArchs()[1])
 
 
 def text_of(source: kernels.Source) -> str:
@@ -84,17 +71,9 @@ def compile_for(
         raise Blocked(f"this NVRTC cannot compile for sm_{architecture}: {_INSTALL}")
     exact = architecture in older and not as_ptx
     target = f"sm_{architecture}" if exact else f"compute_{max(older)}"
-    flags = [flag.encode() for flag in (f"--gpu-architecture={target}", *options)]
-    names, texts = (
-        [each.encode() for each in side] for side in (headers or {}, (headers or {}).values())
-    )
-    text = text_of(source).encode()
-    program = _call("nvrtcCreateProgram", text, source.name.encode(), len(names), texts, names)
+    from gpudiag.standalone.nvrtc import compile_cuda
+
     try:
-        _call("nvrtcCompileProgram", program, len(flags), flags)
-        return _fetch("CUBIN" if exact else "PTX", program)
-    except CompileError as error:
-        log = _fetch("ProgramLog", program).rstrip(b"\0").decode(errors="replace")
-        raise CompileError(f"{error}: {log}") from None
-    finally:
-        _call("nvrtcDestroyProgram", program)
+        return compile_cuda(text_of(source), source.name, target, options, headers or {})
+    except SyntaxError as error:
+        raise CompileError(str(error)) from None

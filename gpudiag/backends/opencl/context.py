@@ -16,13 +16,14 @@ from gpudiag.backends.opencl.stream import OpenclStream
 from gpudiag.backends.protocol import Edge, Fence, Fenced, Hardware, Limits, Pinned, dim3
 from gpudiag.host.process import resident_bytes
 from gpudiag.model.device import Device, DeviceKind
+from gpudiag.standalone.opencl import has_guard_pages
 
 # On a GPU, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE may be that of the first cache, not of the last.
 _GPU_CACHE_GUESS = 128 << 20
 
 
 def _handles() -> list[Any]:
-    """In the order of listing.py."""
+    """Return all devices, in the order of listing.py."""
     with api.calling("clGetPlatformIDs"):
         platforms = {vendor.int_ptr: vendor for vendor in cl.get_platforms()}
     devices = []
@@ -62,7 +63,9 @@ class OpenclContext:
         with api.calling("clGetDeviceInfo"):
             return Hardware(
                 units=device.max_compute_units,
-                cache_bytes=max(device.global_mem_cache_size, _GPU_CACHE_GUESS * (not self.on_cpu)),
+                cache_bytes=max(
+                    device.global_mem_cache_size, 0 if self.on_cpu else _GPU_CACHE_GUESS
+                ),
                 largest_buffer=device.max_mem_alloc_size,
                 host_memory=self.on_cpu or bool(device.host_unified_memory),
                 fp64="cl_khr_fp64" in device.extensions.split(),
@@ -70,9 +73,8 @@ class OpenclContext:
 
     @functools.cached_property
     def fence(self) -> Fence:
-        if self.on_cpu and memory.uses_host_memory_in_place(self._handle, self.stream.queue):
-            return Fence.GUARD_PAGE
-        return Fence.CANARY
+        with api.calling("clEnqueueWriteBuffer"):
+            return Fence.GUARD_PAGE if has_guard_pages(self.stream.queue) else Fence.CANARY
 
     def new_stream(self) -> OpenclStream:
         stream = OpenclStream(self._handle)
@@ -112,10 +114,7 @@ class OpenclContext:
         return memory.alloc_pinned(self._handle, self.stream.queue, nbytes)
 
     def alloc_fenced(self, nbytes: int, edge: Edge) -> Fenced:
-        if self.fence is Fence.GUARD_PAGE:
-            fenced = memory.alloc_against_guard_page(self._handle, nbytes, edge)
-        else:
-            fenced = memory.alloc_between_margins(self._handle, nbytes)
+        fenced = memory.alloc_fenced(self.stream.queue, nbytes, edge, self.fence)
         self._releases.append(fenced.buffer.free)
         return fenced
 

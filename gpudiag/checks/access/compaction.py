@@ -36,7 +36,7 @@ class Mistake:
 
 
 @dataclass(frozen=True)
-class Observed:
+class Compacted:
     fence: Fence
     shapes: int
     launches: int
@@ -58,7 +58,7 @@ def rounds(rng: random.Random, largest_block: int) -> Iterator[Round]:
         yield Round(*shape, reuse, number % 11 > 0, edge, rng.getrandbits(64))
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> Compacted:
     from gpudiag.checks.workloads import compaction
 
     context, launches = bench.context(), 0
@@ -74,11 +74,11 @@ def probe(bench: Bench) -> Observed:
             module = context.load("compact.cl")
             kernels = {name: module.kernel(name) for name in KERNELS}
         if mistake := _run(context, kernels, this, roomy, launches):
-            return Observed(context.fence, number + 1, launches, mistake)
+            return Compacted(context.fence, number + 1, launches, mistake)
         launches += 2 * len(KERNELS)
     for fenced in roomy.values():
         fenced.buffer.free()
-    return Observed(context.fence, len(plan), launches, None)
+    return Compacted(context.fence, len(plan), launches, None)
 
 
 def _run(
@@ -132,7 +132,7 @@ def _run(
     return None
 
 
-def judge(seen: Observed) -> Outcome:
+def judge(seen: Compacted) -> Outcome:
     if (mistake := seen.mistake) is None:
         summary = f"{seen.launches} launches over {seen.shapes} shapes, fenced by {seen.fence}"
         return passed(summary, launches=seen.launches, fence=str(seen.fence))

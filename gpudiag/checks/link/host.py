@@ -148,6 +148,7 @@ def judge(seen: HostCopies) -> Outcome:
     metrics: dict[str, Metric] = {} if busy else {"to_device_gbps": up, "to_host_gbps": down}
     if seen.link:
         metrics |= {"pcie_generation": seen.link[0], "pcie_width": seen.link[1]}
+        metrics["peak_gbps"] = gbps(pci.link_bytes_per_s(*seen.link))
     if warnings := list(_warnings(seen)):
         return warned(*warnings, **metrics)
     speed = "not timed beside another job" if busy else f"{up} GB/s up and {down} GB/s down"

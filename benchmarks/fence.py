@@ -18,9 +18,9 @@ import numpy as np
 from gpudiag import kernels
 from gpudiag.backends.entry import list_devices, open_context
 from gpudiag.backends.protocol import Edge
+from gpudiag.kernel.spec import LaunchSpec
+from gpudiag.launch.record import Launch
 from gpudiag.model.device import Backend
-from gpudiag.replay import probes
-from gpudiag.replay.case import Arg, Case, Program, Role
 from gpudiag.replay.protocol import Placement
 
 PEERS = {"cuda": ["compute-sanitizer"], "opencl": ["oclgrind"]}
@@ -30,28 +30,34 @@ SIDES = {"cuda": 8192, "opencl": 512}
 def measure(backend, *, under_peer):
     device = list_devices(Backend(backend)).devices[0]
     context, side = open_context(device, fresh=False), SIDES[backend]
-    text = (Path(__file__).parent / "stencil.cl").read_text()
+    text, count = (Path(__file__).parent / "stencil.cl").read_text(), side * side
+    args = f"float32[{count}]", f"float32[{count}]", f"int32={side}"
+    spec = LaunchSpec(threads=f"{side},{side}", block="32,8", args=args)
     if backend == "cuda":
-        program = Program("stencil.cu", "stencil", kernels.read("opencl_on_cuda.cu").text + text)
-    else:
-        program = Program("stencil.cl", "stencil", text)
-    rig, image = probes.rig_for(context, program), np.ones(side * side, np.float32).tobytes()
-    args = (Arg(Role.BUFFER, "float32", 4),) * 2 + (Arg(Role.SCALAR, "int32", 4),)
-    case = Case(program, (side, side, 1), (32, 8, 1), 2, args)
+        from gpudiag.replay.runner.on_cuda import CudaProgram as Program
+        from gpudiag.standalone.cuda import PlainBuffer
 
-    plain = [context.alloc(len(image)) for _ in range(2)]
-    context.stream.write(plain[0], image)
-    buffers = {"plain": [getattr(each, "memory", each) for each in plain]}
+        code = Launch("cuda", "stencil", "k.cu", kernels.read("opencl_on_cuda.cu").text + text)
+        plain = [PlainBuffer(context.device, 4 * count, margin=0) for _ in range(2)]
+    else:
+        from gpudiag.replay.runner.on_opencl import OpenclProgram as Program
+        from gpudiag.standalone.opencl import SubBuffer
+
+        code = Launch("opencl", "stencil", "k.cl", text)
+        plain = [SubBuffer(context.stream.queue, 4 * count, margin=0) for _ in range(2)]
+    program = Program(context, launch := spec.launch(code, {}, seed=0))
+    buffers = {"plain": plain}
     if not under_peer:
-        placed = [rig.place(len(image), Placement(after=0, exact=Edge.END)) for _ in range(2)]
-        placed[0].write(0, image)
-        buffers["fenced"] = [each.argument for each in placed]
+        tight = Placement(after=0, exact=Edge.END)
+        buffers["fenced"] = [program.allocate(4 * count, tight) for _ in range(2)]
+    for image, _ in buffers.values():
+        image.write(0, np.ones(count, np.float32).tobytes())
     times = {name: [] for name in buffers}
     for _ in range(2 if under_peer else 300):
         for name, pair in buffers.items():
             started = time.perf_counter()
-            rig.launch(case, [*pair, np.int32(side)], mirrored=False)
-            rig.finish()
+            program.launch(launch, pair, mirrored=False)
+            program.finish()
             times[name].append(time.perf_counter() - started)
     return device.name, {name: statistics.median(each[1:]) for name, each in times.items()}
 

@@ -17,7 +17,7 @@ from tests.support import corpus
 def tally(name, language, bug):
     wanted = corpus.CASES[name][1] if bug else "sound"
     kind = wanted.split()[0]
-    deep = ["--deep"] * (kind in ("race", "sound"))
+    deep = ["--deep"] if kind in ("race", "sound") else []
     command = [sys.executable, "-m", "gpudiag", *corpus.arguments(name, language, bug), *deep]
     results = json.loads(subprocess.run(command, capture_output=True).stdout)["results"]
     own = corpus.found({"results": [r for r in results if r["check"] != "kernel.deep"]})

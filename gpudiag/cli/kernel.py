@@ -10,13 +10,13 @@ from gpudiag.cli.delivery import Delivery
 from gpudiag.cli.exit_codes import BadInput
 from gpudiag.engine.request import Request
 from gpudiag.host.files import why_unwritable
-from gpudiag.kernel import spec as recipes
-from gpudiag.replay.case import BadCase, Case
+from gpudiag.launch.record import BadLaunch
+from gpudiag.replay.protocol import USUAL_TIMEOUT_S
 from gpudiag.report.page import printable
 
 
 @click.command("kernel")
-@click.argument("file", type=click.Path(dir_okay=False))
+@click.argument("file", type=click.Path())
 @click.option("--name", default="", metavar="KERNEL", help="As in the source; ns::k<float> works.")
 @click.option("--global", "threads", default="", metavar="X[,Y,Z]", help="Threads in all.")
 @click.option(
@@ -45,7 +45,7 @@ from gpudiag.report.page import printable
 @click.option(
     "--timeout",
     type=options.seconds,
-    default=Case.timeout,
+    default=USUAL_TIMEOUT_S,
     show_default=True,
     help="A launch that takes longer is a finding.",
 )
@@ -74,8 +74,9 @@ def command(
 ) -> int:
     """Run your kernel, and look for a bad launch, an overrun, a race and uninitialized reads.
 
-    FILE is a .cu, .ptx, .cubin or .cl file, or a .toml file that describes the case. On an NVIDIA
-    GPU, a kernel that reads out of bounds is made to fault a few times, and each fault logs an Xid.
+    FILE is a .cu, .ptx, .cubin or .cl file, a .toml file that describes the case, or a folder that
+    `gpudiag run --capture` wrote. On an NVIDIA GPU, a kernel that reads out of bounds is made to
+    fault a few times, and each fault logs an Xid.
 
     \b
     --arg 'float32[n*5]'      a buffer of seeded random values
@@ -85,29 +86,42 @@ def command(
 
     Exit codes: 0 no finding, 1 a finding, 2 wrong arguments or a compile error, 3 incomplete.
     """
+    from gpudiag.kernel.spec import LaunchSpec, from_toml, named_values
+    from gpudiag.kernel.subjects import Captured, Described
     from gpudiag.kernel.task import KernelTask
 
     try:
-        recipe = recipes.LaunchSpec(
-            file, name, threads, grid, block, args, defines, includes, recipes.named_values(lets)
+        spec = LaunchSpec(
+            file, name, threads, grid, block, args, defines, includes, named_values(lets)
         )
-        if file.lower().endswith(".toml"):
-            recipe = recipes.from_toml(file).overridden_by(recipe)
-        base = Case(recipe.program(), (1, 1, 1), None, 1, (), seed=seed, timeout=timeout)
+        subject: Captured | Described
+        if (path := Path(file)).is_dir() or path.name == "launch.json":
+            if spec != LaunchSpec(file):
+                raise BadLaunch(
+                    "A capture has its own kernel, sizes and arguments. To change them, edit its "
+                    "launch.json, or give its kernel's file in place of the folder."
+                )
+            subject = Captured(path if path.is_dir() else path.parent)
+        else:
+            spec = from_toml(file).overridden_by(spec) if path.suffix.lower() == ".toml" else spec
+            subject = Described(spec, seed)
+        task = KernelTask(subject, seed, timeout, deep, export)
         if export and (reason := why_unwritable(export)):
-            raise BadCase(f"--export {export} cannot be written: {reason}.")
-        if export and os.path.realpath(export) in map(os.path.realpath, (file, recipe.file)):
-            raise BadCase(f"--export would overwrite {export}.")
+            raise BadLaunch(f"--export {export} cannot be written: {reason}.")
+        launch = subject.launch(subject.largest)
+        inputs = (file, launch.module, *(buffer.data for buffer in launch.buffers))
+        if export and os.path.realpath(export) in map(os.path.realpath, filter(None, inputs)):
+            raise BadLaunch(f"--export would overwrite {export}.")
         request = Request(
             command=running.command_line(),
             checks=(),
-            task=KernelTask(recipe, base, deep, export),
+            task=task,
             seed=seed,
             hang_timeout=options.HANG_TIMEOUT + timeout,
             deadline=deadline,
-            backend=base.program.backend,
+            backend=task.backend,
             devices=(device,) if device else (),
         )
         return running.run(request, delivery)
-    except BadCase as error:
+    except BadLaunch as error:
         raise BadInput("\n".join(map(printable, str(error).expandtabs().split("\n")))) from error

@@ -5,7 +5,7 @@ import shutil
 import sys
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -16,7 +16,7 @@ from gpudiag.model.report import Report
 from gpudiag.report.page import printable
 
 if TYPE_CHECKING:
-    from gpudiag.run.settings import Watch
+    from gpudiag.run.settings import RunSettings
 
 _ALIGNMENTS = [str(1 << power) for power in range(10)]
 
@@ -68,7 +68,7 @@ def command(
     capture: Path | None,
     timeout: float | None,
     fence_only: bool,
-    fence_edge: str | None,
+    fence_edge: Literal["start", "end"] | None,
     fence_align: str | None,
     fence_budget: int | None,
     no_checks: bool,
@@ -79,14 +79,16 @@ def command(
     Its input, output, signals and exit code pass through, and the report goes to stderr.
 
     --fence works on Python programs that use PyTorch, Triton, CuPy, Numba or pyopencl. It makes a
-    bad access fault, which on a GPU logs an Xid. Each --fence-... option implies it.
+    bad access fault, and replays that launch a few times to find the buffer and the distance. On a
+    GPU each fault logs an Xid. Each --fence-... option implies --fence.
 
     Exit codes: the command's, as a shell gives it; 124 at --timeout; 2 for wrong usage. Where the
     command gave 0: 1 if the fence found a fault, and 3 if output could not be written.
     """
     if sys.platform != "linux":
         raise click.UsageError("This runs on Linux only, which includes WSL.")
-    from gpudiag.run.settings import Fence, Watch
+    from gpudiag.inject.events import FenceSettings
+    from gpudiag.run.settings import RunSettings
 
     if capture and fence_only:
         raise click.UsageError("--capture needs the launches that --fence-only leaves unwatched.")
@@ -98,11 +100,13 @@ def command(
     fenced = None
     if fence or capture or fence_only or fence_edge or fence_align or fence_budget is not None:
         align = int(fence_align) if fence_align else None
-        fenced = Fence(not fence_only, fence_edge or "end", align, fence_budget, capture)
-    return _run(Watch(words, timeout, fenced, not no_checks), delivery)
+        fenced = FenceSettings(
+            not fence_only, bool(capture), fence_edge or "end", align, fence_budget
+        )
+    return _run(RunSettings(words, timeout, fenced, capture, not no_checks), delivery)
 
 
-def _run(watch: "Watch", delivery: Delivery) -> int:
+def _run(watch: "RunSettings", delivery: Delivery) -> int:
     from gpudiag.host import folders
     from gpudiag.run import command as running_it
     from gpudiag.run.xids import Xids
@@ -120,10 +124,10 @@ def _run(watch: "Watch", delivery: Delivery) -> int:
         asked = watch.fence or delivery.verbose or (delivery.format_name and not delivery.outputs)
         shown = asked or xids.new or (ran.code and not ran.signalled)
         if not (shown or delivery.outputs):
-            return ran.code or DEFAULT.incomplete * bool(ran.lost)
+            return ran.code or (DEFAULT.incomplete if ran.lost else 0)
         from gpudiag.cli import running
         from gpudiag.engine.request import Request
-        from gpudiag.run.postmortem import Context, Postmortem
+        from gpudiag.run.postmortem import Postmortem, RunContext
 
         request = Request(
             command=running.command_line(),
@@ -135,7 +139,7 @@ def _run(watch: "Watch", delivery: Delivery) -> int:
         def execute(checks: Request) -> Report:
             return running.execute(checks, interruption)[0]
 
-        context = Context(watch, folder, xids, interruption, request, execute, started_at)
+        context = RunContext(watch, folder, xids, interruption, request, execute, started_at)
         report = Postmortem(context, ran).report()
     finally:
         shutil.rmtree(folder, ignore_errors=True)

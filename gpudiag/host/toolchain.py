@@ -10,11 +10,16 @@ _PROGRAMS |= {"clang": r"version (\d[\d.]+)"}
 TIMEOUT_S = 3
 
 
-def versions(environ: Mapping[str, str]) -> dict[str, str]:
+def find(name: str, environ: Mapping[str, str]) -> str | None:
+    """Look for a program on PATH, and then in the CUDA toolkit."""
     toolkit = environ.get("CUDA_HOME") or environ.get("CUDA_PATH") or "/usr/local/cuda"
-    found, path = {}, f"{environ.get('PATH', '')}:{toolkit}/bin".strip(":")
+    return shutil.which(name, path=f"{environ.get('PATH', '')}:{toolkit}/bin".strip(":"))
+
+
+def versions(environ: Mapping[str, str]) -> dict[str, str]:
+    found = {}
     for name, pattern in _PROGRAMS.items():
-        if program := shutil.which(name, path=path):
+        if program := find(name, environ):
             command = [program, "--version"]
             try:
                 done = subprocess.run(command, env=environ, capture_output=True, timeout=TIMEOUT_S)

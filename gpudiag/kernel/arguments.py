@@ -6,104 +6,117 @@ import os
 import re
 import struct
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpudiag.kernel import arithmetic
+from gpudiag.launch.record import ITEM_SIZES, BadLaunch, Fill, value_range
 from gpudiag.model.wording import did_you_mean
-from gpudiag.replay.case import Arg, BadCase, Fill, Role
+from gpudiag.replay.parameters import C_NAMES, element_type
+from gpudiag.replay.protocol import Parameter, ParameterKind
 
-SIZES = {f"{kind}{bits}": bits // 8 for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
-SIZES |= {"float16": 2, "float32": 4, "float64": 8, "complex64": 8, "complex128": 16, "bool": 1}
-C_NAMES = {
-    "char": "int8",
-    "short": "int16",
-    "int": "int32",
-    "long": "int64",
-    "uchar": "uint8",
-    "ushort": "uint16",
-    "uint": "uint32",
-    "ulong": "uint64",
-    "half": "float16",
-    "float": "float32",
-    "double": "float64",
-    "size_t": "uint64",
-}
 _SPEC = re.compile(r"\s*(\w+)\s*(?:\[([^\]]*)\])?\s*(?:=(.*))?", re.DOTALL)
 _WORDS = {
-    "zeros": (Fill.CONSTANT, 0),
-    "ones": (Fill.CONSTANT, 1),
-    "range": (Fill.RANGE, 0),
-    "empty": (Fill.EMPTY, 0),
+    "zeros": Fill("constant", 0),
+    "ones": Fill("constant", 1),
+    "range": Fill("range"),
+    "empty": Fill("empty"),
 }
-_LARGEST_FLOAT = {"float16": 65504.0, "float32": 3.4028235e38, "complex64": 3.4028235e38}
 
 
-def parse(spec: str, names: Mapping[str, int], folder: str = "") -> Arg:
+@dataclass(frozen=True)
+class ArgumentSpec:
+    kind: ParameterKind
+    dtype: str
+    count: int = 1
+    value: int | float = 0  # of a scalar
+    fill: Fill | None = None
+    file: str | None = None
+
+    @property
+    def itemsize(self) -> int:
+        return ITEM_SIZES[self.dtype]
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith(("float", "complex"))
+
+    def problem_as(self, parameter: Parameter) -> str | None:
+        """Say why this argument's type does not suit a parameter, if it does not."""
+        if parameter.kind is ParameterKind.BUFFER and self.kind is ParameterKind.SCALAR:
+            return "needs a buffer, TYPE[COUNT]"
+        element = element_type(parameter.type)
+        if not element or self.kind is ParameterKind.LOCAL or self.dtype.startswith("complex"):
+            return None
+        if self.kind is ParameterKind.SCALAR:
+            is_vector = re.search(r"[a-z]\d+$", parameter.type)
+            wanted = ITEM_SIZES[element], element.startswith("float")
+            fits = wanted == (self.itemsize, self.is_float) and not is_vector
+        else:  # bytes can stand for anything
+            fits = ITEM_SIZES[element] in (1, self.itemsize) or self.itemsize == 1
+        return None if fits else f"needs {element}, and was given {self.dtype}"
+
+
+def parse(spec: str, names: Mapping[str, int], folder: str = "") -> ArgumentSpec:
     match = _SPEC.fullmatch(spec)
     if not match or (match[2] is None and not match[3]):
-        raise BadCase(
+        raise BadLaunch(
             f"--arg {spec!r} must be TYPE[COUNT], TYPE[COUNT]=FILL, TYPE=VALUE or local[BYTES]."
         )
     word, count, value = match[1], match[2], (match[3] or "").strip()
     if word == "local" and count and not value:
-        return Arg(Role.LOCAL, "uint8", 1, _count(count, names, least=1))
-    if (dtype := C_NAMES.get(word, word)) not in SIZES:
-        hint = did_you_mean(word, [*SIZES, *C_NAMES]) or f" There are: {', '.join(SIZES)}."
-        raise BadCase(f"--arg {spec!r} has the unknown type {word}.{hint}")
-    arg = Arg(Role.SCALAR if count is None else Role.BUFFER, dtype, SIZES[dtype])
+        return ArgumentSpec(ParameterKind.LOCAL, "uint8", _count(count, names, least=1))
+    if (dtype := C_NAMES.get(word, word)) not in ITEM_SIZES:
+        hint = (
+            did_you_mean(word, [*ITEM_SIZES, *C_NAMES]) or f" There are: {', '.join(ITEM_SIZES)}."
+        )
+        raise BadLaunch(f"--arg {spec!r} has the unknown type {word}.{hint}")
+    arg = ArgumentSpec(ParameterKind.SCALAR if count is None else ParameterKind.BUFFER, dtype)
     if count is None:
-        return replace(arg, low=_value(value, arg, names))
+        return replace(arg, value=_value(value, arg, names))
     if value.startswith("@"):
         return _from_file(arg, count, os.path.abspath(os.path.join(folder, value[1:])), names)
     arg = replace(arg, count=_count(count, names))
     if value in _WORDS:
-        return replace(arg, fill=_WORDS[value][0], low=_WORDS[value][1])
+        return replace(arg, fill=_WORDS[value])
     if value in ("", "random"):
-        return replace(arg, fill=Fill.RANDOM, high=_usual_high(arg))
+        return replace(arg, fill=Fill("random", 0, _usual_high(arg)))
     if value.isidentifier() and value not in (*names, "nan", "inf"):
         hint = did_you_mean(value, [*_WORDS, "random", *names])
-        raise BadCase(
+        raise BadLaunch(
             f"--arg {spec!r}: a fill is zeros, ones, range, empty, A..B, a value or @FILE.{hint}"
         )
-    low, dots, high = value.partition("..")
-    arg = replace(arg, low=_value(low, arg, names))
-    if dots:
-        arg = replace(arg, fill=Fill.RANDOM, high=_value(high, arg, names))
-        if not 0 <= arg.high - arg.low < math.inf:
-            raise BadCase(f"--arg {spec!r}: {arg.low} to {arg.high} is no range.")
-    return arg
+    first, dots, last = value.partition("..")
+    if not dots:
+        return replace(arg, fill=Fill("constant", _value(first, arg, names)))
+    low, high = _value(first, arg, names), _value(last, arg, names)
+    if not 0 <= high - low < math.inf:
+        raise BadLaunch(f"--arg {spec!r}: {low} to {high} is no range.")
+    return replace(arg, fill=Fill("random", low, high))
 
 
 def _count(text: str, names: Mapping[str, int], least: int = 0) -> int:
     if (count := arithmetic.integer(text, names)) < least:
-        raise BadCase(f"The size {text!r} is {count:,}; it must be at least {least}.")
+        raise BadLaunch(f"The size {text!r} is {count:,}; it must be at least {least}.")
     return count
 
 
-def _limits(arg: Arg) -> tuple[int, int]:
-    bits = 1 if arg.dtype == "bool" else 8 * arg.itemsize
-    return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if arg.dtype[0] == "i" else (0, 2**bits - 1)
-
-
-def _usual_high(arg: Arg) -> int:
+def _usual_high(arg: ArgumentSpec) -> int:
     """Random integers are valid indexes into a buffer of the same length; bytes take any value."""
     if arg.is_float:
         return 1
-    return _limits(arg)[1] if arg.itemsize == 1 else min(_limits(arg)[1], max(0, arg.count - 1))
+    most = int(value_range(arg.dtype)[1])
+    return most if arg.itemsize == 1 else min(most, max(0, arg.count - 1))
 
 
-def _value(text: str, arg: Arg, names: Mapping[str, int]) -> int | float:
+def _value(text: str, arg: ArgumentSpec, names: Mapping[str, int]) -> int | float:
     value = arithmetic.number(text, names, whole=not arg.is_float)
-    if arg.is_float:
-        fits = not math.isfinite(value) or abs(value) <= _LARGEST_FLOAT.get(arg.dtype, math.inf)
-    else:
-        fits = _limits(arg)[0] <= value <= _limits(arg)[1]
-    if not fits:
-        raise BadCase(f"{text!r} is {value:,}, which does not fit in {arg.dtype}.")
+    low, high = value_range(arg.dtype)
+    if math.isfinite(value) and not low <= value <= high:
+        raise BadLaunch(f"{text!r} is {value:,}, which does not fit in {arg.dtype}.")
     return value
 
 
-def _from_file(arg: Arg, count: str, path: str, names: Mapping[str, int]) -> Arg:
+def _from_file(arg: ArgumentSpec, count: str, path: str, names: Mapping[str, int]) -> ArgumentSpec:
     """Only the header is read here, as the parent does without numpy."""
     try:
         with open(path, "rb") as file:
@@ -117,14 +130,14 @@ def _from_file(arg: Arg, count: str, path: str, names: Mapping[str, int]) -> Arg
             held, kind = math.prod(header["shape"]), header["descr"][1:]
             nbytes = os.fstat(file.fileno()).st_size - file.tell()
     except OSError as error:
-        raise BadCase(f"{path} cannot be read: {error.strerror}.") from error
+        raise BadLaunch(f"{path} cannot be read: {error.strerror}.") from error
     except (ValueError, SyntaxError, LookupError, TypeError, struct.error) as error:
-        raise BadCase(f"{path} is not a .npy file: {error}.") from error
+        raise BadLaunch(f"{path} is not a .npy file: {error}.") from error
     if kind != f"{arg.dtype[0]}{arg.itemsize}":
-        raise BadCase(f"{path} holds {header['descr']}, not {arg.dtype}; save it with astype.")
+        raise BadLaunch(f"{path} holds {header['descr']}, not {arg.dtype}; save it with astype.")
     if nbytes < held * arg.itemsize:
-        raise BadCase(f"{path} is cut off.")
+        raise BadLaunch(f"{path} is cut off.")
     wanted = _count(count, names) if count.strip() else held
     if wanted > held or (wanted < held and not arithmetic.mentions_a_name(count)):
-        raise BadCase(f"{path} holds {held:,} elements, not {wanted:,}.")
-    return replace(arg, count=wanted, fill=Fill.FILE, file=path)
+        raise BadLaunch(f"{path} holds {held:,} elements, not {wanted:,}.")
+    return replace(arg, count=wanted, fill=Fill("npy"), file=path)

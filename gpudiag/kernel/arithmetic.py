@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gpudiag.launch.record import BadLaunch
 from gpudiag.model.wording import did_you_mean
-from gpudiag.replay.case import BadCase
 
 Number = int | float
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -37,7 +37,7 @@ def _parse(text: str) -> ast.expr:
             return ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError):
         pass
-    raise BadCase(f"{text[:_LONGEST]!r} is not arithmetic.")
+    raise BadLaunch(f"{text[:_LONGEST]!r} is not arithmetic.")
 
 
 def mentions_a_name(text: str) -> bool:
@@ -57,21 +57,19 @@ def number(text: str, names: Mapping[str, int], *, whole: bool = False) -> Numbe
                 return float(name)
             case ast.Name(name):
                 hint = did_you_mean(name, names) or f" Give it a value with --let {name}=..."
-                raise BadCase(f"{text!r} uses {name}, which is not defined.{hint}")
+                raise BadLaunch(f"{text!r} uses {name}, which is not defined.{hint}")
             case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](value(operand))
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 a, b = value(left), value(right)
-                if (
-                    isinstance(op, ast.Pow | ast.LShift)
-                    and max(b, abs(a) // 2**64 * 99) > _LARGEST_EXPONENT
-                ):
+                grows = isinstance(op, ast.Pow | ast.LShift)
+                if grows and (b > _LARGEST_EXPONENT or abs(a) >= 2**64):
                     raise OverflowError("the result is too large")
                 floor = whole and isinstance(op, ast.Div) and type(a) is type(b) is int
                 return a // b if floor else _OPERATORS[type(op)](a, b)
             case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
                 return _FUNCTIONS[name](*map(value, arguments))
-        raise BadCase(
+        raise BadLaunch(
             f"{text!r} may hold only numbers, names, + - * / % ** << >>, min, max and cdiv."
         )
 
@@ -79,12 +77,12 @@ def number(text: str, names: Mapping[str, int], *, whole: bool = False) -> Numbe
         result = value(_parse(text))
         return _whole(result, text) if whole else float(result)
     except (ArithmeticError, TypeError, ValueError) as error:
-        raise BadCase(f"{text!r} cannot be worked out: {error}.") from error
+        raise BadLaunch(f"{text!r} cannot be worked out: {error}.") from error
 
 
 def _whole(result: Number, text: str) -> int:
     if not math.isfinite(result) or result != int(result) or abs(result) > 2**64:
-        raise BadCase(f"{text!r} is {result:g}, which is no whole number of at most 64 bits.")
+        raise BadLaunch(f"{text!r} is {result:g}, which is no whole number of at most 64 bits.")
     return int(result)
 
 
@@ -93,6 +91,6 @@ def integer(text: str, names: Mapping[str, int]) -> int:
 
 
 def split(text: str) -> list[str]:
-    """At the commas that are outside any parentheses."""
+    """Split at the commas that are outside any parentheses."""
     node = _parse(text)
     return [ast.unparse(part) for part in (node.elts if isinstance(node, ast.Tuple) else [node])]

@@ -1,1 +1,1 @@
-"""One launch as data: run it fenced, shrink it, and export it as a script."""
+"""Given a launch: run the detectors on it, reduce what fails, and export a reproducer."""

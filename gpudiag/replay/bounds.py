@@ -1,242 +1,188 @@
-"""Accesses outside a buffer: which one, at which edge, a read or a write, and how far.
+"""Locate an access outside a buffer: which buffer, which edge, a read or a write, and how far.
 
 Canary bytes show a write that is near. Anything else shows only as a fault, with no address. So
 from a placement that passes, one edge at a time is brought up against unmapped memory.
 """
 
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gpudiag.backends.protocol import Edge, Fence
-from gpudiag.model.result import Metric
-from gpudiag.model.wording import counted
-from gpudiag.replay import probes, traits
-from gpudiag.replay.case import Case, Fill, Role
-from gpudiag.replay.defect import Defect, Proof, never
-from gpudiag.replay.protocol import (
-    ALIGNMENT,
-    GUARD_BYTES,
-    MARGIN,
-    LaunchRequest,
-    LaunchResult,
-    OutOfBoundsWrite,
-    Placement,
-    Signature,
-)
+from gpudiag.launch.record import Launch
+from gpudiag.replay import values
+from gpudiag.replay.bounds_findings import Side, elsewhere, out_of_bounds, use_after_free
+from gpudiag.replay.defect import BOUNDS, Defect, Proof
+from gpudiag.replay.protocol import KernelInfo, LaunchResult, OutOfBoundsWrite, Placement
 from gpudiag.replay.reduce import narrow
 from gpudiag.replay.session import ReplaySession
+from gpudiag.standalone.buffers import GUARD_BYTES, MARGIN
 
-CHECK, CODE = "kernel.bounds", "out-of-bounds"
-FAULTS_FOR_DISTANCE, SECONDS_FOR_DISTANCE = 3, 15.0
 ADDRESS_FAULTS = ("SIGSEGV", "SIGBUS", "CUDA_ERROR_ILLEGAL_ADDRESS")
+FAULTS_FOR_DISTANCE, SECONDS_FOR_DISTANCE = 3, 15.0
+_ALIGNMENT = 256  # what cudaMalloc guarantees, and more than OpenCL does
+_VECTOR_BYTES = 16
 # The usual margins are rounded up to whole pages, so only these are sure to be no smaller.
 _ROOM = MARGIN + (4 << 20)
 _ROOMY, _LENIENT = Placement(_ROOM, _ROOM), Placement(GUARD_BYTES, GUARD_BYTES)
-Side = tuple[int, Edge]
 
 
-class Bounds:
-    def __init__(self, session: ReplaySession, signature: Signature) -> None:
-        self._session, self._signature = session, signature
-        self.alignments: dict[int, int] = {}  # of the buffers that need more than their element's
-        self.so_far: list[
-            Defect
-        ] = []  # what is known of the current case, should the run be stopped
+class BoundsLocator:
+    def __init__(self, session: ReplaySession, info: KernelInfo, rounding: int = 1) -> None:
+        """An access past a buffer's end is allowed up to the next multiple of `rounding`."""
+        self._session, self._rounding = session, rounding
+        self._fenced = info.fence is not Fence.CANARY
+        self._alignments: dict[int, int] = {}  # of the buffers that need more than their element's
+        self.so_far: list[Defect] = []  # of the current launch, should the run be stopped
 
-    def _unit(self, case: Case, number: int) -> int:
-        return max(case.args[number].itemsize, self.alignments.get(number, 0))
+    def _unit(self, launch: Launch, number: int) -> int:
+        return max(values.word_size(launch.buffers[number]), self._alignments.get(number, 0))
 
-    def gap(self, case: Case, number: int, edge: Edge) -> int:
-        return -case.args[number].nbytes % self._unit(case, number) if edge is Edge.END else 0
-
-    def unfenced(self, case: Case) -> list[Side]:
-        sides = [(number, edge) for number in case.buffers for edge in Edge]
-        everywhere = self._signature.fence is Fence.CANARY
-        return [side for side in sides if everywhere or self.gap(case, *side)]
-
-    def _against(self, case: Case, side: Side, base: Placement, units: int = 0) -> Placement:
+    def gap(self, launch: Launch, side: Side) -> int:
+        """Return the bytes that alignment leaves between a buffer and its fence."""
         number, edge = side
-        slack = self.gap(case, number, edge) + units * self._unit(case, number)
-        if edge is Edge.END:
-            return replace(base, after=slack, exact=edge)
-        return replace(base, before=slack, exact=edge)
+        return -launch.buffers[number].size % self._unit(launch, number) if edge is Edge.END else 0
 
-    async def _run(
-        self, case: Case, base: Placement, changed: dict[int, Placement]
-    ) -> LaunchResult:
-        placements = tuple(changed.get(number, base) for number in range(len(case.args)))
-        return await self._session.ask(probes.once, LaunchRequest(case, placements))
+    def _padding(self, launch: Launch, side: Side) -> int:
+        return -launch.buffers[side[0]].size % self._rounding if side[1] is Edge.END else 0
 
-    async def _faults(self, case: Case, side: Side, base: Placement, units: int = 0) -> bool:
-        seen = await self._run(case, base, {side[0]: self._against(case, side, base, units)})
-        return bool(seen.fault)
+    def unfenced(self, launch: Launch) -> list[Side]:
+        sides = sorted(_sides(launch), key=lambda side: (side[0], side[1] is Edge.END))
+        return [side for side in sides if not self._fenced or self.gap(launch, side)]
 
-    async def look(self, case: Case, first: LaunchResult) -> list[Defect]:
+    async def _run(self, launch: Launch, base: Placement, number: int, own: Placement) -> bool:
+        """Tell whether the launch faults when one buffer has a placement of its own."""
+        placements = tuple(own if n == number else base for n in range(len(launch.buffers)))
+        return bool((await self._session.run(launch, placements)).fault)
+
+    async def _faults(
+        self, launch: Launch, side: Side, base: Placement, slack: int, *, readable: bool = False
+    ) -> bool:
+        """Tell whether the launch faults with a fence `slack` bytes from one edge."""
+        own = replace(base, exact=side[1], readable_beyond=readable)
+        own = replace(own, after=slack) if side[1] is Edge.END else replace(own, before=slack)
+        return await self._run(launch, base, side[0], own)
+
+    def _tightest(self, launch: Launch, side: Side) -> int:
+        return max(self.gap(launch, side), self._padding(launch, side))
+
+    async def look(self, launch: Launch, first: LaunchResult) -> list[Defect]:
         """`first` is what a run with the usual placement gave."""
-        fenced = self._signature.fence is not Fence.CANARY
-        sides = [(number, edge) for edge in (Edge.END, Edge.START) for number in case.buffers]
         if first.fault:
-            message = (
-                f"The kernel faults ({first.fault}). The run was stopped before it found where."
-            )
-            action = "Rerun with a longer --deadline."
-            self.so_far = [Defect(CHECK, "kernel-fault", message, action, Proof.LAUNCH, never)]
-            lenient = (
-                await self._run(case, _LENIENT, {})
-                if fenced and first.fault in ADDRESS_FAULTS
-                else first
-            )
-            found = (
-                None
-                if lenient.fault or lenient.timed_out
-                else await self._locate(case, sides, _LENIENT)
-            )
-            return [found or self._elsewhere(case, first.fault)]
-        strays = (
-            first.strays
-            or (await self._session.ask(probes.once, LaunchRequest(case, canary=1))).strays
+            return [await self._explain_fault(launch, first.fault)]
+        sides = _sides(launch)
+        self.so_far = defects = await self._writes(launch, first, 0) or await self._writes(
+            launch, await self._session.run(launch, canary=1), 1
         )
-        self.so_far = defects = [self._written(case, stray) for stray in strays]
         if defects:  # an index that was read from beside its buffer would be the cause of the write
-            written = {stray.argument for stray in strays}
-            sides = [s for s in sides if not case.args[s[0]].is_float and s[0] not in written]
-        found = await self._locate(case, sides, _ROOMY) if fenced else None
-        if not (defects or found) and self.unfenced(case):  # now that no index can come from there
-            strays = (await self._session.ask(probes.once, LaunchRequest(case, canary=2))).strays
-            defects = [self._written(case, stray) for stray in strays]
-        return [*defects, *([found] if found else [])]
+            written = {defect.buffer for defect in defects}
+            sides = [s for s in sides if not launch.buffers[s[0]].is_float and s[0] not in written]
+        found = await self._locate(launch, sides, _ROOMY) if self._fenced else None
+        if not (defects or found) and self.unfenced(launch):  # now no index can come from there
+            defects = await self._writes(launch, await self._session.run(launch, canary=2), 2)
+        return [*defects, found] if found else defects
 
-    async def _locate(self, case: Case, sides: Sequence[Side], base: Placement) -> Defect | None:
+    async def _explain_fault(self, launch: Launch, fault: str) -> Defect:
+        message = f"The kernel faults ({fault}). The run was stopped before it found where."
+        action = "Rerun with a longer --deadline."
+        self.so_far = [Defect(BOUNDS, "kernel-fault", message, action, Proof.LAUNCH)]
+
+        async def shows_in(other: Launch) -> bool:
+            return (await self._session.run(other)).fault == fault
+
+        if self._fenced and fault in ADDRESS_FAULTS:
+            for number, buffer in enumerate(launch.buffers):
+                if buffer.guard == "freed" and not await shows_in(
+                    launch.with_buffer(number, guard="none")
+                ):
+                    return replace(use_after_free(launch, number), shows_in=shows_in)
+            lenient = await self._session.run(launch, (_LENIENT,) * len(launch.buffers))
+            if not (lenient.fault or lenient.timed_out) and (
+                found := await self._locate(launch, _sides(launch), _LENIENT)
+            ):
+                return found
+        bad_address = fault in ADDRESS_FAULTS or not self._fenced
+        return replace(elsewhere(fault, bad_address=bad_address), shows_in=shows_in)
+
+    async def _writes(self, launch: Launch, result: LaunchResult, canary: int) -> list[Defect]:
+        writes = [
+            w for w in result.writes if w.farthest > self._padding(launch, (w.buffer, w.edge))
+        ]
+        if canary != 2 and any(not launch.buffers[write.buffer].dtype for write in writes):
+            # The distance is then in bytes, and the last few may equal those of a small canary.
+            again = {(w.buffer, w.edge): w for w in (await self._session.run(launch, (), 2)).writes}
+            pairs = ((write, again.get((write.buffer, write.edge), write)) for write in writes)
+            writes = [b if 0 < b.farthest - a.farthest < 4 else a for a, b in pairs]
+        return [self._written(launch, write, canary) for write in writes]
+
+    def _written(self, launch: Launch, write: OutOfBoundsWrite, canary: int) -> Defect:
+        side = write.buffer, write.edge
+
+        async def shows_in(other: Launch) -> bool:
+            writes = (await self._session.run(other, canary=canary)).writes
+            allowed = self._padding(other, side)
+            return any((w.buffer, w.edge) == side and w.farthest > allowed for w in writes)
+
+        defect = out_of_bounds(launch, side, "write", (write.farthest,) * 2, Proof.CANARY)
+        return replace(defect, shows_in=shows_in, canary=canary)
+
+    async def _locate(
+        self, launch: Launch, sides: Sequence[Side], base: Placement
+    ) -> Defect | None:
         for side in sides:
-            while await self._faults(case, side, base):
-                if not await self._is_our_fault(case, side, base):
-                    return await self._measure(case, side, base)
+            while await self._faults(launch, side, base, self._tightest(launch, side)):
+                if not await self._is_misaligned(launch, side, base):
+                    return await self._measure(launch, side, base)
         return None
 
-    async def _is_our_fault(self, case: Case, side: Side, base: Placement) -> bool:
-        """Does it fault at the same alignment with room to spare? Then align it better."""
-        number, edge = side
-        shift = -(case.args[number].nbytes + self.gap(case, number, edge)) % ALIGNMENT
-        if edge is Edge.START or not shift:
-            return False
-        if not (await self._run(case, base, {number: replace(base, shift=shift)})).fault:
-            return False
-        self.alignments[number] = max(16, 2 * (shift & -shift))
-        return True
+    async def _is_misaligned(self, launch: Launch, side: Side, base: Placement) -> bool:
+        """Tell whether a fault at the fence came from our placement, and if so align it better."""
+        end = launch.buffers[side[0]].size + self._tightest(launch, side)
+        shift = -end % _ALIGNMENT if side[1] is Edge.END else 0
+        return bool(shift) and await self._faults_when_shifted(launch, side[0], base, shift)
 
-    async def _measure(self, case: Case, side: Side, base: Placement) -> Defect:
-        number, edge = side
-        tight = self._against(case, side, base)
+    async def _faults_when_shifted(
+        self, launch: Launch, number: int, base: Placement, shift: int
+    ) -> bool:
+        if faults := await self._run(launch, base, number, replace(base, shift=shift)):
+            self._alignments[number] = max(_VECTOR_BYTES, 2 * (shift & -shift))
+        return faults
+
+    async def _measure(self, launch: Launch, side: Side, base: Placement) -> Defect:
+        number, tightest = side[0], self._tightest(launch, side)
         written = [defect for defect in self.so_far if defect.proof is Proof.CANARY]
-        self.so_far = [*written, self.defect(case, side, "reads or write", None, Proof.FENCE)]
-        writes = bool(
-            (await self._run(case, base, {number: replace(tight, readable_beyond=True)})).fault
-        )
+        self.so_far = [*written, out_of_bounds(launch, side, None, None, Proof.FENCE)]
+        writes = await self._faults(launch, side, base, tightest, readable=True)
         access = "write" if writes else "read"
-        self.so_far = [*written, self.defect(case, side, access, None, Proof.FENCE)]
-        unit, end = self._unit(case, number), time.monotonic() + SECONDS_FOR_DISTANCE
+        self.so_far = [*written, out_of_bounds(launch, side, access, None, Proof.FENCE)]
+        # Each step of the fence moves the buffer, and must keep the alignment that it needs.
+        while (unit := self._unit(launch, number)) < _ALIGNMENT:
+            if not await self._faults_when_shifted(launch, number, base, unit):
+                break
+        gap, end = self.gap(launch, side), time.monotonic() + SECONDS_FOR_DISTANCE
+
+        async def faults_at(units: int) -> bool:
+            return await self._faults(launch, side, base, gap + units * unit)
+
         passing, failing = base.after // unit, 0
         while passing > 1 and not failing and time.monotonic() < end:
             fewer = 1 << (passing - 1).bit_length() - 1
-            passing, failing = (
-                (passing, fewer) if await self._faults(case, side, base, fewer) else (fewer, 0)
-            )
+            passing, failing = (passing, fewer) if await faults_at(fewer) else (fewer, 0)
         passing, failing = await narrow(
-            lambda units: self._faults(case, side, base, units),
-            passing,
-            failing,
-            failures=FAULTS_FOR_DISTANCE,
-            seconds=end - time.monotonic(),
+            faults_at, passing, failing, failures=FAULTS_FOR_DISTANCE, deadline=end
         )
-        gap = self.gap(case, number, edge)
 
-        async def shows_in(other: Case) -> bool:
-            faults = await self._faults(other, side, base)
-            return faults and not await self._is_our_fault(other, side, base)
+        async def shows_in(other: Launch) -> bool:
+            if not await self._faults(other, side, base, self._tightest(other, side)):
+                return False
+            faults_anyway = await self._run(other, base, number, base)
+            return not (faults_anyway or await self._is_misaligned(other, side, base))
 
         reach = gap + (failing + 1) * unit, gap + passing * unit
-        defect = self.defect(case, side, access, reach, Proof.FENCE)
-        return replace(defect, shows_in=shows_in, gap=gap)
-
-    def _written(self, case: Case, stray: OutOfBoundsWrite) -> Defect:
-        side = stray.argument, stray.edge
-
-        async def shows_in(other: Case) -> bool:
-            for canary in (0, 1, 2):
-                seen = await self._session.ask(probes.once, LaunchRequest(other, canary=canary))
-                if side in [(each.argument, each.edge) for each in seen.strays]:
-                    return True
-            return False
-
-        reach = stray.farthest, stray.farthest
-        return replace(self.defect(case, side, "write", reach, Proof.CANARY), shows_in=shows_in)
-
-    def defect(
-        self, case: Case, side: Side, access: str, reach: tuple[int, int] | None, proof: Proof
-    ) -> Defect:
-        """`reach` is the least and the most that the farthest access can be away, in bytes."""
-        (number, edge), arg = side, case.args[side[0]]
-        name = self._signature.parameters[number].name
-        where = "past the end" if edge is Edge.END else "before the start"
-        buffer = f"{where} of `{name}` (argument {number + 1}, {arg.dtype}[{arg.count}])"
-        metrics: dict[str, Metric] = {"access": access, "edge": str(edge)}
-        if reach is None and proof is Proof.FENCE:
-            message = f"The kernel {access}s {buffer}. The run was stopped before it found how far."
-        elif reach is None:
-            message = f"The kernel {access}s {buffer}. What lies there changes its results."
-        else:
-            least, most = (-(-nbytes // arg.itemsize) for nbytes in reach)
-            far = counted(most, "element") if least == most else f"{least:,} to {most:,} elements"
-            index = arg.count - 1 + most if edge is Edge.END else -most
-            exact = f" It gets as far as index {index:,}." * (least == most)
-            message = f"The kernel {access}s {far} {buffer}.{exact}"
-            metrics["elements"] = most
-        return Defect(
-            CHECK,
-            CODE,
-            message,
-            _advice(case, side, metrics),
-            proof,
-            never,
-            number,
-            name,
-            edge,
-            metrics=metrics,
-        )
-
-    def _elsewhere(self, case: Case, fault: str) -> Defect:
-        async def shows_in(other: Case) -> bool:
-            return (await self._session.ask(probes.once, LaunchRequest(other))).fault == fault
-
-        if fault in ADDRESS_FAULTS or self._signature.fence is Fence.CANARY:
-            code, message = CODE, f"The kernel faults ({fault}), and no buffer is near the address."
-            action = "Look at indexes into shared and private arrays; --deep may name the line."
-        else:
-            code, message = (
-                "kernel-fault",
-                f"The kernel ends with {fault}, wherever its buffers lie.",
-            )
-            action = (
-                "Look for a failed assert, a trap, or a pointer cast to a wider type; try --deep."
-            )
-        return Defect(CHECK, code, message, action, Proof.LAUNCH, shows_in)
+        defect = out_of_bounds(launch, side, access, reach, Proof.FENCE)
+        return replace(defect, shows_in=shows_in, gap=tightest)
 
 
-def _advice(case: Case, side: Side, metrics: dict[str, Metric]) -> str:
-    arg, elements = case.args[side[0]], metrics.get("elements")
-    if isinstance(elements, int) and elements >= 1 << 24:
-        advice = "So far off, suspect an index that overflowed: compute it in 64 bits."
-    elif side[1] is Edge.START:
-        advice = "Look for an index that goes below 0, as i - 1 does in the first thread."
-    elif elements == case.thread_count - arg.count:
-        advice = f"There are {case.thread_count:,} threads: guard the index, as in if (i < n)."
-    else:
-        advice = "Check the bound on the index (< or <=), the strides, and the size of the buffer."
-    if re.search(r"(?s)\breturn\b.*\b(barrier|__syncthreads)\b", traits.own_text(case.program)):
-        advice += " A return before a barrier is undefined, and can do this even with a guard."
-    indexes = (
-        a for a in case.args if a.role is Role.BUFFER and a.fill is Fill.RANDOM and not a.is_float
-    )
-    return advice + " If a random buffer holds indexes, give it a range: =0..n-1." * any(indexes)
+def _sides(launch: Launch) -> list[Side]:
+    live = [number for number, buffer in enumerate(launch.buffers) if buffer.guard != "freed"]
+    return [(number, edge) for edge in (Edge.END, Edge.START) for number in live]

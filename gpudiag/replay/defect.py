@@ -4,15 +4,19 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from gpudiag.backends.protocol import Edge
-from gpudiag.model.result import Blame, Finding, Metric
+from gpudiag.launch.record import Launch
+from gpudiag.model.result import Metric
 from gpudiag.model.strenum import StrEnum
-from gpudiag.replay.case import Case
+
+LAUNCH, BOUNDS, RACE, UNINITIALIZED = STAGES = tuple(
+    f"kernel.{name}" for name in ("launch", "bounds", "race", "uninitialized")
+)
 
 
 class Proof(StrEnum):
-    """How an exported script shows it."""
+    """How a reproducer shows a defect."""
 
-    LAUNCH = "launch"  # by itself: an error, or a crash
+    LAUNCH = "launch"  # the launch ends in an error or a crash by itself
     TIMEOUT = "timeout"
     FENCE = "fence"
     CANARY = "canary"
@@ -23,7 +27,7 @@ class Proof(StrEnum):
     GARBAGE = "garbage"
 
 
-async def never(_case: Case) -> bool:
+async def never(_launch: Launch) -> bool:
     return False
 
 
@@ -34,18 +38,14 @@ class Defect:
     message: str
     action: str
     proof: Proof
-    shows_in: Callable[[Case], Awaitable[bool]]  # whether another case fails in the same way
-    number: int | None = None  # of the argument
-    name: str | None = None
+    shows_in: Callable[[Launch], Awaitable[bool]] = never  # whether another launch has it too
+    buffer: int | None = None
     edge: Edge | None = None
     gap: int = 0  # bytes between the buffer and its fence, for alignment
+    reach: int | None = None  # the farthest access is at most this many bytes from the buffer
+    canary: int = 0  # the kind that showed a write
     metrics: Mapping[str, Metric] = field(default_factory=dict)
 
-    @property
-    def kind(self) -> str:
-        return f"{self.code} {self.name} {self.edge} {self.metrics.get('access')}"
-
-    def finding(self) -> Finding:
-        return Finding(
-            self.code, Blame.CODE, self.message, self.action, self.kind, argument=self.name
-        )
+    def is_like(self, other: "Defect") -> bool:
+        mine, theirs = ((d.code, d.buffer, d.edge, d.metrics.get("access")) for d in (self, other))
+        return mine == theirs

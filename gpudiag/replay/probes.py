@@ -1,157 +1,136 @@
-"""What a worker does with a user's kernel. Each probe takes an `Ask`, and returns a `Seen`."""
+"""What a worker does with a user's kernel. Each probe turns a request into a result."""
 
 from __future__ import annotations
 
 import functools
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpudiag.backends.errors import LaunchRefused
-from gpudiag.backends.protocol import Context
+from gpudiag.launch.record import BadLaunch, Launch
 from gpudiag.model.codec import decode
-from gpudiag.model.device import Backend
 from gpudiag.probe.bench import Bench
 from gpudiag.replay import traits
-from gpudiag.replay.case import BadCase, Program
-from gpudiag.replay.protocol import Difference, LaunchRequest, LaunchResult
+from gpudiag.replay.protocol import LaunchRequest, LaunchResult, Mismatch
 
 if TYPE_CHECKING:
     from gpudiag.replay.runner.compare import Results
-    from gpudiag.replay.runner.launches import Launcher, Rig
+    from gpudiag.replay.runner.runner import KernelRunner
 
 FEWEST_REPEATS, MOST_REPEATS = 2, 400
-_launchers: dict[Program, Launcher] = {}
+_runners: dict[str, KernelRunner] = {}  # by kernel; a worker serves one module
 
 
-def rig_for(context: Context, program: Program) -> Rig:
-    if program.backend is Backend.CUDA:
-        from gpudiag.backends.cuda.context import CudaContext
-        from gpudiag.replay.runner.on_cuda import CudaRig
+def _runner_for(bench: Bench, launch: Launch) -> KernelRunner:
+    from gpudiag.replay.runner.runner import KernelRunner
 
-        assert isinstance(context, CudaContext)
-        return CudaRig(context, program)
-    from gpudiag.backends.opencl.context import OpenclContext
-    from gpudiag.replay.runner.on_opencl import OpenclRig
+    context = bench.context()
+    if launch.is_cuda:
+        from gpudiag.replay.runner.on_cuda import CudaProgram
 
-    assert isinstance(context, OpenclContext)
-    return OpenclRig(context, program)
+        return KernelRunner(CudaProgram(context, launch))
+    from gpudiag.replay.runner.on_opencl import OpenclProgram
+
+    return KernelRunner(OpenclProgram(context, launch))
 
 
 def _probe(
-    work: Callable[[Launcher, LaunchRequest], LaunchResult],
+    work: Callable[[KernelRunner, LaunchRequest], LaunchResult],
 ) -> Callable[[Bench], LaunchResult]:
     @functools.wraps(work, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
     def probe(bench: Bench) -> LaunchResult:
-        from gpudiag.replay.runner.launches import Launcher, TimedOut
-
-        ask = decode(LaunchRequest, bench.payload)
+        request = decode(LaunchRequest, bench.payload)
         try:
-            if (program := ask.case.program) not in _launchers:
-                _launchers[program] = Launcher(rig_for(bench.context(), program))
-            return work(_launchers[program], ask)
-        except BadCase as error:
+            if (kernel := request.launch.kernel) not in _runners:
+                _runners[kernel] = _runner_for(bench, request.launch)
+            return work(_runners[kernel], request)
+        except BadLaunch as error:
             return LaunchResult(rejected=str(error))
         except LaunchRefused as error:
             return LaunchResult(refused=error.name)
-        except TimedOut:
+        except TimeoutError:
             return LaunchResult(timed_out=True)
 
     return probe
 
 
-def _baseline(launcher: Launcher, ask: LaunchRequest) -> Results:
-    launcher.set_up(ask.case, ask.placements, ask.canary)
-    launcher.run(ask.case)
-    return launcher.results(ask.case)
-
-
-def _compare(launcher: Launcher, ask: LaunchRequest, a: Results, b: Results) -> Difference | None:
-    from gpudiag.replay.runner.compare import difference
-
-    has_atomics = launcher.rig.signature.has_atomics
-    return difference(a, b, ask.case, launcher.inputs, has_atomics=has_atomics)
+def _baseline(runner: KernelRunner, request: LaunchRequest) -> Results:
+    runner.set_up(request)
+    runner.run()
+    return runner.results()
 
 
 @_probe
-def inspect(launcher: Launcher, _ask: LaunchRequest) -> LaunchResult:
-    return LaunchResult(signature=launcher.rig.signature)
+def inspect(runner: KernelRunner, _request: LaunchRequest) -> LaunchResult:
+    return LaunchResult(info=runner.program.info)
 
 
 @_probe
-def once(launcher: Launcher, ask: LaunchRequest) -> LaunchResult:
-    launcher.set_up(ask.case, ask.placements, ask.canary)
-    return LaunchResult(seconds=launcher.run(ask.case), strays=tuple(launcher.strays(ask.case)))
+def once(runner: KernelRunner, request: LaunchRequest) -> LaunchResult:
+    runner.set_up(request)
+    return LaunchResult(seconds=runner.run(), writes=tuple(runner.writes_outside()))
 
 
 @_probe
-def repeat(launcher: Launcher, ask: LaunchRequest) -> LaunchResult:
-    first, seen = _baseline(launcher, ask), LaunchResult()
-    launcher.rig.prepare(ask.case, mirrored=ask.mirrored)
-    end = time.monotonic() + ask.seconds
-    while seen.runs <= FEWEST_REPEATS or (seen.runs < MOST_REPEATS and time.monotonic() < end):
-        launcher.run(ask.case, mirrored=ask.mirrored)
-        found = _compare(launcher, ask, first, launcher.results(ask.case))
-        seen = replace(seen, runs=seen.runs + 1, difference=found)
-        if found:
-            break
-    return seen
+def repeat(runner: KernelRunner, request: LaunchRequest) -> LaunchResult:
+    first, runs, mismatch = _baseline(runner, request), 1, None
+    runner.program.prepare(request.launch, mirrored=request.mirrored)
+    end = time.monotonic() + request.seconds
+    while not mismatch and (
+        runs <= FEWEST_REPEATS or (runs < MOST_REPEATS and time.monotonic() < end)
+    ):
+        runner.run(mirrored=request.mirrored)
+        runs, mismatch = runs + 1, runner.mismatch(first, runner.results())
+    return LaunchResult(runs=runs, mismatch=mismatch)
 
 
 @_probe
-def in_halves(launcher: Launcher, ask: LaunchRequest) -> LaunchResult:
+def in_halves(runner: KernelRunner, request: LaunchRequest) -> LaunchResult:
     """Without atomics, each result comes from one half of the threads, whatever the other does.
 
     This finds a lost update that a CPU, which runs few threads at once, would seldom lose.
     """
     import numpy as np
 
-    case, whole, parts = ask.case, _baseline(launcher, ask), []
-    for offset, count in traits.halves(case):
-        block = case.block if traits.keeps_its_block(case) else None
-        launcher.run(replace(case, threads=(count, *case.threads[1:]), offset=offset, block=block))
-        parts.append(launcher.results(case))
-    for number in whole if parts else ():
+    whole, parts = _baseline(runner, request), []
+    for half in traits.halves(request.launch):
+        runner.run(half)
+        parts.append(runner.results())
+    for number, values in whole.items() if parts else ():
         # By bytes, as threads may each write their own part of an element.
         full, a, b = (each[number].view(np.uint8) for each in (whole, *parts))
-        if len(places := np.flatnonzero((full != a) & (full != b)) // case.args[number].itemsize):
-            values = str(whole[number][places[0]]), str(parts[1][number][places[0]])
-            return LaunchResult(
-                difference=Difference(number, len(set(places.tolist())), int(places[0]), values)
-            )
+        if len(places := np.flatnonzero((full != a) & (full != b)) // values.itemsize):
+            first = int(places[0])
+            both = str(values[first]), str(parts[1][number][first])
+            return LaunchResult(mismatch=Mismatch(number, len(np.unique(places)), first, both))
     return LaunchResult()
 
 
 @_probe
-def other_garbage(launcher: Launcher, ask: LaunchRequest) -> LaunchResult:
-    """Bytes that the kernel leaves as they were, whatever they were, are no result of it."""
-    import numpy as np
-
+def other_garbage(runner: KernelRunner, request: LaunchRequest) -> LaunchResult:
+    """Run with other values in one buffer, to show a result that depends on what it held."""
     from gpudiag.replay.runner import data
 
-    first, number = _baseline(launcher, ask), ask.argument
-    arg, shuffles = ask.case.args[number], launcher.rig.signature.has_atomics
+    first, number = _baseline(runner, request), request.buffer
+    fills, others = data.garbage(runner.inputs[number])[1:], []
+    for fill in fills:
+        runner.run(instead={number: fill})
+        others.append(runner.results())
+    outputs = [first[number], *(other[number] for other in others)]
     # Where atomics shuffle the results, a single byte could match by chance.
-    unit = np.dtype((np.void, arg.itemsize if shuffles else 1))
-    zeros = launcher.inputs[number].view(unit)
-    untouched, others = first[number].view(unit) == zeros, []
-    for kind in range(1, data.GARBAGE):
-        garbage = data.garbage(arg, kind)
-        launcher.run(ask.case, {number: garbage})
-        others.append(launcher.results(ask.case))
-        untouched &= others[-1][number].view(unit) == garbage.view(unit)
-    for other in others:
-        other[number] = np.where(untouched, zeros, other[number].view(unit)).view(arg.dtype)
-        if found := _compare(launcher, ask, first, other):
-            return LaunchResult(difference=found)
+    unit = first[number].itemsize if runner.program.info.has_atomics else 1
+    written = data.only_what_was_written(outputs, [runner.inputs[number], *fills], unit)
+    for other, values in zip(others, written[1:], strict=True):
+        if mismatch := runner.mismatch(first, {**other, number: values}):
+            return LaunchResult(mismatch=mismatch)
     return LaunchResult()
 
 
 @_probe
-def other_canary(launcher: Launcher, ask: LaunchRequest) -> LaunchResult:
-    """Shows a read that no fence could stop, if what it read reaches a result."""
-    first = _baseline(launcher, ask)
-    launcher.lay_canary(ask.case, ask.argument, ask.edge, 1)
-    launcher.run(ask.case)
-    return LaunchResult(difference=_compare(launcher, ask, first, launcher.results(ask.case)))
+def other_canary(runner: KernelRunner, request: LaunchRequest) -> LaunchResult:
+    """Show a read that no fence could stop, if what it read reaches a result."""
+    first = _baseline(runner, request)
+    runner.lay_canary(request.buffer, request.edge, kind=1)
+    runner.run()
+    return LaunchResult(mismatch=runner.mismatch(first, runner.results()))

@@ -1,54 +1,61 @@
-"""What the parent asks of the worker that runs a user's kernel, and what it hears back."""
+"""What the parent asks of the worker that runs a user's kernel, and what the worker answers."""
 
 from dataclasses import dataclass
 
-from gpudiag.backends.protocol import Edge, Fence, Limits
-from gpudiag.replay.case import Case, Role
+from gpudiag.backends.protocol import Edge, Fence
+from gpudiag.launch.limits import LaunchLimits
+from gpudiag.launch.record import Launch
+from gpudiag.model.strenum import StrEnum
+from gpudiag.standalone.buffers import MARGIN
 
 RUNNING = "running the kernel"
-MARGIN = 256 << 10
-GUARD_BYTES = 32 << 30  # as far as a 32-bit index reaches, with elements of 8 bytes
-ALIGNMENT = 256  # what cudaMalloc guarantees, and more than OpenCL does
+USUAL_TIMEOUT_S = 10.0
 
 
 @dataclass(frozen=True)
 class Placement:
-    """How much can be touched before and after a buffer: at least that, or at `exact` just that."""
+    """Bytes that can be touched before and after a buffer: at least so many, or exactly."""
 
     before: int = MARGIN
     after: int = MARGIN
     exact: Edge | None = None
-    shift: int = 0  # off the alignment, where no edge is exact
+    shift: int = 0  # moves the buffer off the usual alignment, where no edge is exact
     readable_beyond: bool = False  # past the exact edge, only a write faults
 
 
 @dataclass(frozen=True)
 class LaunchRequest:
-    case: Case
-    placements: tuple[Placement, ...] = ()  # one for each argument; () for the usual
-    canary: int = 0  # which values lie beside the buffers
-    argument: int = 0  # the one that a comparison varies
+    launch: Launch
+    placements: tuple[Placement, ...] = ()  # one for each buffer; () for the usual
+    canary: int = 0  # which kind of values lies beside the buffers
+    buffer: int = 0  # the one that a comparison varies
     edge: Edge = Edge.END
     mirrored: bool = False  # threads and blocks take their turns in the opposite order
     seconds: float = 0.0  # to spend on repeats
+    timeout: float = USUAL_TIMEOUT_S
+
+
+class ParameterKind(StrEnum):
+    BUFFER = "buffer"
+    SCALAR = "scalar"
+    LOCAL = "local"
 
 
 @dataclass(frozen=True)
 class Parameter:
-    name: str
+    """A parameter as the kernel declares it. What is not known is None or ""."""
+
+    name: str | None = None
     type: str = ""
-    role: Role | None = None  # None where it is not known
-    nbytes: int | None = None  # of a scalar
+    kind: ParameterKind | None = None
+    nbytes: int | None = None
 
 
 @dataclass(frozen=True)
-class Signature:
+class KernelInfo:
     symbol: str
     parameters: tuple[Parameter, ...]
-    limits: Limits
-    max_threads: int
-    required_block: tuple[int, ...] | None
-    static_shared: int
+    limits: LaunchLimits
     fence: Fence
     has_atomics: bool
     can_mirror: bool
@@ -57,16 +64,16 @@ class Signature:
 
 @dataclass(frozen=True)
 class OutOfBoundsWrite:
-    """Canary bytes that changed; the distance is in bytes, 1 being the one next to the buffer."""
-
-    argument: int
+    buffer: int
     edge: Edge
-    farthest: int
+    farthest: int  # in bytes; 1 is the byte next to the buffer
 
 
 @dataclass(frozen=True)
-class Difference:
-    argument: int
+class Mismatch:
+    """Two runs left different values in a buffer."""
+
+    buffer: int
     elements: int
     first: int
     values: tuple[str, str]
@@ -74,12 +81,12 @@ class Difference:
 
 @dataclass(frozen=True)
 class LaunchResult:
-    signature: Signature | None = None
+    info: KernelInfo | None = None
     rejected: str | None = None  # why the kernel cannot be built, or take these arguments
     refused: str | None = None  # the driver's error at the launch
     timed_out: bool = False
     seconds: float = 0.0
-    strays: tuple[OutOfBoundsWrite, ...] = ()
+    writes: tuple[OutOfBoundsWrite, ...] = ()
     runs: int = 1
-    difference: Difference | None = None
+    mismatch: Mismatch | None = None
     fault: str | None = None  # filled in by the parent: the error or signal that ended the worker

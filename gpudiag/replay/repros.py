@@ -53,7 +53,7 @@ def catalogue() -> dict[str, Repro]:
 
 
 class _Variant(ast.NodeTransformer):
-    """The script with FIXED decided."""
+    """Keep only one branch of each test of FIXED."""
 
     def __init__(self, *, fixed: bool) -> None:
         self._tests = {"FIXED": fixed, "not FIXED": not fixed}
@@ -93,15 +93,15 @@ class ReproTask(Task):
         )
 
     async def run(self, pool: WorkerPool, device: Device) -> None:
-        repro, name, flags = self._repro, self.planned[0], ("--fixed",) * self._fixed
-        text = repro.file(device.backend).read_text(encoding="utf-8")
+        repro, name, flags = self._repro, self.planned[0], ("--fixed",) if self._fixed else ()
+        path = repro.file(device.backend)
         self.rerun = " ".join(("gpudiag repro run", repro.name, "--device", device.id, *flags))
         try:
-            ran = await scripts.run(ReplaySession(pool, device), scripts.Script(text, flags))
+            ran = await scripts.run(ReplaySession(pool, device), scripts.Script(str(path), flags))
         except ProbeFailed as failure:
             self.give_up(failure.outcome, failure.attempt)
             return
-        last = "".join(ran.output.splitlines()[-1:])
+        last = ran.last_line
         if ran.code and re.search(repro.shown[device.backend], f"{ran.output}\n{ran.ending}"):
             message = f"The failure showed: {last if ran.code > 0 else ran.ending}. {repro.why}"
             outcome = failed(Finding(repro.name, Blame.CODE, message, repro.fix))
@@ -117,7 +117,7 @@ class ReproTask(Task):
             "why": repro.why,
             "history": repro.history,
             "fix": repro.fix,
-            "diff": diff_to_the_fix(text),
+            "diff": diff_to_the_fix(path.read_text(encoding="utf-8")),
         }
         self.outcomes[name] = replace(outcome, metrics=story)
         how = How.TIMEOUT if ran.code is None else How.SIGNAL if ran.code < 0 else How.EXITED

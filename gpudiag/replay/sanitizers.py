@@ -2,21 +2,19 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 
-from gpudiag.model.device import Backend
+from gpudiag.host import toolchain
+from gpudiag.launch.record import Launch
 from gpudiag.model.result import Blame, Finding
 from gpudiag.probe.outcome import Outcome, blocked, failed, not_applicable, passed
 from gpudiag.replay import export, scripts
-from gpudiag.replay.case import Case
-from gpudiag.replay.protocol import Signature
+from gpudiag.replay.protocol import KernelInfo
 from gpudiag.replay.scripts import Script
 from gpudiag.replay.session import ReplaySession
 from gpudiag.report import excerpt
 
 SECONDS, MOST_FINDINGS = 300.0, 5
-_ENDED = "The kernel ran, and nothing failed."
 _ACTIONS = {
     "out-of-bounds": "Check the index on that line against the size of the array.",
     "race": "Put a barrier between these accesses, which all threads reach, or use an atomic.",
@@ -45,7 +43,8 @@ def findings(output: str, tool: str) -> Iterator[Finding]:
         what = (start["bounds"] or start["race"]).replace(
             "Race reported", "A race in shared memory"
         )
-        message = f"{what}{' at ' * bool(lines)}{' and '.join(lines)}, says {tool}."
+        where = f" at {' and '.join(lines)}" if lines else ""
+        message = f"{what}{where}, says {tool}."
         if (key := (what, *sorted(lines))) not in said:
             said.add(key)
             yield Finding(
@@ -53,32 +52,32 @@ def findings(output: str, tool: str) -> Iterator[Finding]:
             )
 
 
-async def look(session: ReplaySession, case: Case, signature: Signature) -> Outcome:
+async def look(session: ReplaySession, launch: Launch, info: KernelInfo) -> Outcome:
     passes: list[tuple[str, ...]]
-    if case.program.backend is Backend.CUDA:
-        tool, home = "compute-sanitizer", os.environ.get("CUDA_HOME") or "/usr/local/cuda"
-        program = shutil.which(tool) or shutil.which(f"{home}/bin/{tool}")
+    if launch.is_cuda:
+        tool, program = "compute-sanitizer", toolchain.find("compute-sanitizer", os.environ)
         passes = [
             ("--tool", name, "--print-limit", "8", "--show-backtrace", "no")
             for name in ("memcheck", "racecheck")
         ]
         scope = "races were looked for in shared memory only"
     else:
-        tool, program, limits = "Oclgrind", shutil.which("oclgrind"), signature.limits
+        tool, program, limits = "Oclgrind", toolchain.find("oclgrind", os.environ), info.limits
         sizes = "--max-wgsize", str(limits.threads), "--local-mem-size", str(limits.shared)
-        memory = "--global-mem-size", str(max(1 << 27, min(signature.memory, (1 << 32) - 1)))
+        memory = "--global-mem-size", str(max(1 << 27, min(info.memory, (1 << 32) - 1)))
         passes, scope = (
             [("--data-races", "--max-errors", "40", *sizes, *memory)],
             "shared and private arrays included",
         )
     if not program:
         return not_applicable(f"{tool} is not installed")
-    text, found = export.script(case, signature, None), list[Finding]()
+    path = session.bench.folder / "script.py"
+    path.write_text(export.script(launch, info, None, session.timeout), encoding="utf-8")
     for options in passes:
-        ran = await scripts.run(session, Script(text, under=(program, *options), seconds=SECONDS))
+        ran = await scripts.run(session, Script(str(path), (), (program, *options), SECONDS))
         if found := list(findings(ran.output, tool))[:MOST_FINDINGS]:
             return failed(*found)
-        if _ENDED not in ran.output or re.search("FATAL ERROR|=+ Error: ", ran.output):
+        if export.RAN_WELL not in ran.output or re.search("FATAL ERROR|=+ Error: ", ran.output):
             last = next((line for line in ran.output.splitlines() if "rror" in line), ran.ending)
             return blocked(f"{tool} could not run the kernel: {excerpt.head(last, 200)}")
     return passed(f"{tool} found no bad access and no race; {scope}")

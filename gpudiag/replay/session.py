@@ -1,20 +1,29 @@
-"""The parent's hold on the worker that runs a user's kernel, and on the next when it dies."""
+"""The parent's side of the worker that runs a user's kernel. A worker that dies is replaced."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpudiag.engine.evaluate import abnormal_outcome
+from gpudiag.launch.record import BadLaunch, Launch
 from gpudiag.model.codec import decode, encode
-from gpudiag.model.device import Backend, Device
+from gpudiag.model.device import Backend, Device, DeviceKind
 from gpudiag.model.result import How
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.declaration import Step
 from gpudiag.probe.outcome import Outcome
-from gpudiag.replay.case import BadCase
-from gpudiag.replay.protocol import RUNNING, LaunchRequest, LaunchResult
+from gpudiag.replay import probes
+from gpudiag.replay.protocol import (
+    RUNNING,
+    USUAL_TIMEOUT_S,
+    KernelInfo,
+    LaunchRequest,
+    LaunchResult,
+    Placement,
+)
 from gpudiag.workers.pool import WorkerPool
 from gpudiag.workers.supervisor import Attempt, Worker
 
+Probe = Callable[[Bench], LaunchResult]
 _HARDWARE = ("ECC_UNCORRECTABLE", "NVLINK_UNCORRECTABLE")
 
 
@@ -25,9 +34,19 @@ class ProbeFailed(Exception):
         self.outcome, self.attempt = outcome, attempt
 
 
+def device_for(launch: Launch, devices: Sequence[Device]) -> Device | None:
+    """Choose the device that a launch was captured on; or one of its kind; or else a GPU."""
+    kind = DeviceKind.CPU if launch.guard_pages else DeviceKind.GPU
+    return max(
+        (device for device in devices if device.backend.value == launch.api),
+        key=lambda d: (f"{d.platform}: {d.name}" == launch.device, d.kind is kind),
+        default=None,
+    )
+
+
 class ReplaySession:
-    def __init__(self, pool: WorkerPool, device: Device) -> None:
-        self.pool, self.device = pool, device
+    def __init__(self, pool: WorkerPool, device: Device, timeout: float = USUAL_TIMEOUT_S) -> None:
+        self.pool, self.device, self.timeout = pool, device, timeout
         self.faults = 0
         # One folder for all its workers, so that each finds the kernel in the driver's cache.
         self.bench = Bench(
@@ -41,23 +60,36 @@ class ReplaySession:
         self._worker: Worker | None = None
         self._last: Attempt | None = None
 
-    async def ask(self, probe: Callable[[Bench], LaunchResult], ask: LaunchRequest) -> LaunchResult:
+    async def inspect(self, launch: Launch) -> KernelInfo:
+        """Build the kernel, and return what the driver and the source tell of it."""
+        info = (await self.submit(probes.inspect, LaunchRequest(launch))).info
+        assert info
+        return info
+
+    async def run(
+        self, launch: Launch, placements: tuple[Placement, ...] = (), canary: int = 0
+    ) -> LaunchResult:
+        return await self.submit(probes.once, LaunchRequest(launch, placements, canary))
+
+    async def submit(self, probe: Probe, request: LaunchRequest) -> LaunchResult:
+        """Raises BadLaunch and ProbeFailed. A fault or a hang of the kernel is a result."""
         step = Step(probe, may_crash_at=RUNNING)
         if self.device.backend is Backend.CUDA:
             self._worker = self._worker or self.pool.take_spare(Backend.CUDA)
-        bench = replace(self.bench, payload=encode(ask))
+        bench = replace(self.bench, payload=encode(replace(request, timeout=self.timeout)))
         attempt, self._worker = await self.pool.submit(step, bench, self._worker)
         self._last, ending = attempt, attempt.ending
         if ending.how is How.RETURNED:
-            seen = decode(LaunchResult, attempt.value)
-            if seen.rejected:
-                raise BadCase(seen.rejected)
-            if seen.timed_out:
+            result = decode(LaunchResult, attempt.value)
+            if result.rejected:
+                raise BadLaunch(result.rejected)
+            if result.timed_out:
                 await self.close(kill=True)
-            return seen
+            return result
         await self.close(kill=True)
-        ours = Step(probe) if ending.detail.endswith(_HARDWARE) else step
-        if outcome := abnormal_outcome(ours, attempt):
+        if ending.detail.endswith(_HARDWARE):  # which is no fault of the kernel's
+            step = Step(probe)
+        if outcome := abnormal_outcome(step, attempt):
             raise ProbeFailed(outcome, attempt)
         if ending.hung or ending.detail == "CUDA_ERROR_LAUNCH_TIMEOUT":
             return LaunchResult(timed_out=True)

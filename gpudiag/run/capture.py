@@ -1,4 +1,4 @@
-"""Handing over the launch at fault, and saying what is in it."""
+"""Hand over the launch at fault as a folder, and say what is in it."""
 
 import os
 import shlex
@@ -6,21 +6,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpudiag.host.files import why_unwritable
+from gpudiag.launch import folder as launch_folder
+from gpudiag.launch.record import Launch
 from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.model.wording import size
 from gpudiag.probe.outcome import Outcome, blocked, not_applicable, noted, passed
-from gpudiag.run import bundle, findings
-from gpudiag.run.bundle import Plan
-from gpudiag.run.event_log import Fault, Kind
-from gpudiag.run.localize import Inquiry
+from gpudiag.replay import export, scripts, wording
+from gpudiag.replay.defect import Defect
+from gpudiag.replay.reduce import Reduction, drop_data
+from gpudiag.replay.scripts import Script
+from gpudiag.replay.session import ReplaySession
+from gpudiag.run.findings import short_name
+from gpudiag.run.localize import Localized
 
-UNCONFIRMED = "unconfirmed.py"
+SCRIPT, UNCONFIRMED = "repro.py", "unconfirmed.py"
+_REDUCE_S = 120.0
 
 
 def why_unusable(folder: Path) -> str | None:
-    """Asked before the command runs. It changes nothing."""
+    """Say why a capture could not go there. This is asked before the run, and changes nothing."""
     try:
-        if (folder / "launch.json").is_file():  # an earlier capture: the new one goes beside it
+        if (
+            folder / launch_folder.FILE
+        ).is_file():  # an earlier capture: the new one goes beside it
             return why_unwritable(folder.absolute().parent / f".gpudiag-{os.getpid()}")
         if folder.is_dir():
             return "it is not empty" if any(folder.iterdir()) else why_unwritable(folder / "x")
@@ -33,7 +41,7 @@ def why_unusable(folder: Path) -> str | None:
 
 
 def _fresh(folder: Path) -> Path:
-    """An empty folder: this one, or one with a number after its name if this one is in use."""
+    """Return this folder, or if it is in use, a new one with a number after its name."""
     target, number = folder, 0
     while os.path.lexists(target) and (not target.is_dir() or any(target.iterdir())):
         number += 1
@@ -44,47 +52,94 @@ def _fresh(folder: Path) -> Path:
     return target
 
 
-def deliver(fault: Fault | None, found: Inquiry, scratch: Path, folder: Path) -> Outcome:
-    if not fault or found.ours:
-        return not_applicable("there was no fault to capture")
-    if fault.kind is Kind.FREED:
-        return not_applicable("the fault is in the host's code, and no launch was made")
-    if not (launch := fault.launch):
-        return blocked("the launch at fault is not known")
-    if not launch.module:
-        return blocked("the kernel's code, or one of its arguments, could not be saved")
-    plan = found.plan or Plan.as_it_ran(launch)
-    outcome = fault.error or "a write outside a buffer"
-    about = f"Launching {findings.short_name(launch.kernel)}, which gave {outcome}."
+def _write(found: Localized, launch: Launch, defect: Defect | None, folder: Path) -> Path:
+    """Return the path of the script, which is there only if the kernel could be built again."""
+    outcome = found.fault.error or "a write outside a buffer"
+    about = f"Launching {short_name(launch.kernel)}, which gave {outcome}."
+    script = _fresh(folder) / UNCONFIRMED
+    saved = launch_folder.save(launch, script.parent, about)
+    if found.info:
+        text = export.script(saved, found.info, defect, timeout=0, files_beside=True)
+        script.write_text(text, encoding="utf-8")
+    return script
+
+
+def _metrics(launch: Launch, script: Path) -> dict[str, Metric]:
+    return {
+        "script": str(script) if script.exists() else None,
+        "confirmed": script.name == SCRIPT,
+        "size_bytes": sum(path.stat().st_size for path in script.parent.iterdir()),
+        "data_bytes": _data_bytes(launch),
+    }
+
+
+def _data_bytes(launch: Launch) -> int:
+    return sum(buffer.size for buffer in launch.buffers if buffer.data)
+
+
+async def reproducer(found: Localized, session: ReplaySession, folder: Path) -> Outcome:
+    """Drop the data that the defect does not need, write the folder, and run its script."""
+    assert found.launch
+    defect = found.defects[0]
+    reduction = Reduction(found.launch, defect.shows_in, _REDUCE_S)
+    await reduction.run(drop_data)
+    await session.close()
+    launch = reduction.best
+    if defect.buffer is not None and defect.edge:  # only that buffer needs a fence
+        for number, buffer in enumerate(launch.buffers):
+            guard = str(defect.edge) if number == defect.buffer else "none"
+            launch = launch.with_buffer(number, guard="freed" if buffer.guard == "freed" else guard)
     try:
-        target = _fresh(folder)
-        bundle.write(launch, plan, scratch, target, about)
-        script = target / bundle.SCRIPT
-        script = script if found.plan else script.rename(target / UNCONFIRMED)
-        total = sum(path.stat().st_size for path in target.iterdir())
+        script = _write(found, launch, defect, folder)
+        ran = await scripts.run(session, Script(str(script), seconds=60 + session.timeout))
+        if not export.reproduces(defect, ran):
+            return _unconfirmed(launch, script, ran.ending)
+        script = script.rename(script.with_name(SCRIPT))
+        metrics = _metrics(launch, script)
+        metrics |= export.for_the_report(launch, script.read_text(encoding="utf-8"))
     except OSError as error:
         return blocked(f"{folder} could not be written: {error.strerror}")
-    data_bytes = sum(launch.buffers[number].size for number in plan.kept)
-    metrics: dict[str, Metric] = {"script": str(script), "confirmed": bool(found.plan)}
-    metrics |= {"size_bytes": total, "data_bytes": data_bytes}
+    said = f"`python {shlex.quote(str(script))}` reproduces the failure in a fresh process"
+    if not (data_bytes := _data_bytes(launch)):
+        held = "it has the kernel's code and scalar arguments, and none of your data"
+        return passed(f"{said}; every buffer is zeros, so {held}", **metrics)
     files = "; ".join(
-        f"buffer-{n}.bin is {findings.describe(launch.buffers[n], launch)}"
-        for n in sorted(plan.kept)
+        f"buffer-{number}.bin is {wording.describe(launch, number)}"
+        for number, buffer in enumerate(launch.buffers)
+        if buffer.data
     )
-    if not found.plan:
-        message = (
-            f"{script} is no reproducer: replayed in a fresh process, the launch gave "
-            f"{found.replayed}. The fault may need earlier launches, a module's global variables, "
-            f"or a race. The folder holds {size(data_bytes)} of your data."
-        )
-        finding = Finding("not-reproduced", Blame.UNKNOWN, message, "Do not pass it on as one.")
-        return replace(blocked("the replay did not fail alike", finding), metrics=metrics)
-    said = f"`python {shlex.quote(str(script))}` fails alike in a fresh process ({size(total)})"
-    if not plan.kept:
-        kept = "it has the kernel's code and scalar arguments, and none of your data"
-        return passed(f"{said}; every buffer is zeros, so {kept}", **metrics)
     message = (
         f"{said}. It still holds {size(data_bytes)} of your data, which the fault needs: {files}."
     )
-    action = "Look at that before you share the folder. The other buffers are zeros."
-    return noted(Finding("holds-data", Blame.CODE, message, action, path=str(target)), **metrics)
+    action = "Look at that before you share the script or its folder. The other buffers are zeros."
+    return noted(
+        Finding("holds-data", Blame.CODE, message, action, path=str(script.parent)), **metrics
+    )
+
+
+def without_a_reproducer(found: Localized | None, folder: Path) -> Outcome:
+    """Save the launch as it ran, where there is one, though no replay showed its fault."""
+    if not found or found.fence_is_the_cause:
+        return not_applicable("there was no fault to capture")
+    if found.fault.kind == "freed":
+        return not_applicable("the fault is in the host's code, and no launch was made")
+    if not (launch := found.launch):
+        return blocked("the launch at fault is not known")
+    if not launch.module:
+        return blocked("the kernel's code, or one of its arguments, could not be saved")
+    try:
+        return _unconfirmed(launch, _write(found, launch, None, folder), found.replayed)
+    except OSError as error:
+        return blocked(f"{folder} could not be written: {error.strerror}")
+
+
+def _unconfirmed(launch: Launch, script: Path, ending: str) -> Outcome:
+    message = (
+        f"{script.parent} holds no reproducer: replayed in a fresh process, the launch gave "
+        f"{ending}. The fault may need earlier launches, a module's global variables, or a race. "
+        f"The folder holds {size(_data_bytes(launch))} of your data."
+    )
+    action = f"Do not pass it on as one. Try `gpudiag kernel {shlex.quote(str(script.parent))}`."
+    finding = Finding("not-reproduced", Blame.UNKNOWN, message, action)
+    outcome = blocked("the replay did not reproduce the failure", finding)
+    return replace(outcome, metrics=_metrics(launch, script))

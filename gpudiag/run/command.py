@@ -16,10 +16,10 @@ from signal import Signals
 from gpudiag.engine.interruption import Interruption
 from gpudiag.host import ctrl_c, process_tree
 from gpudiag.host.process import die_with_parent, spell_exit
-from gpudiag.inject.python.start import STACKS_SIGNAL
+from gpudiag.inject.files import FAULT_SEEN, STACKS_SIGNAL
 from gpudiag.run import memory_sampler, relay, settings
 from gpudiag.run.loaded_libraries import LoadedLibraries
-from gpudiag.run.settings import Watch
+from gpudiag.run.settings import RunSettings
 from gpudiag.run.signals import STOPPING, Listener
 
 TIMED_OUT, CANNOT_RUN, NOT_FOUND = 124, 126, 127
@@ -34,7 +34,7 @@ class Stop(Enum):
 
 
 @dataclass
-class Ran:
+class CommandResult:
     status: int | None = None  # negative for a signal; None if it would not die
     unstarted: OSError | None = None
     stopped: Stop | None = None  # by us
@@ -42,7 +42,7 @@ class Ran:
     lost: str | None = None  # why some of its output did not get out
     seconds: float = 0.0
     outputs: list[relay.Spool] = field(default_factory=list)  # stderr first
-    census: LoadedLibraries = field(default_factory=LoadedLibraries)
+    loaded: LoadedLibraries = field(default_factory=LoadedLibraries)
 
     @property
     def code(self) -> int:
@@ -58,7 +58,7 @@ class Ran:
         return "no end, even on SIGKILL" if self.status is None else spell_exit(self.status)
 
 
-def run(watch: Watch, folder: Path) -> tuple[Ran, Interruption]:
+def run(watch: RunSettings, folder: Path) -> tuple[CommandResult, Interruption]:
     """From then on, a signal is only noted, so that there is still a report."""
     listener = Listener(watch.command)
     process_tree.adopt_orphans(True)
@@ -76,13 +76,13 @@ def run(watch: Watch, folder: Path) -> tuple[Ran, Interruption]:
 
 
 class _Supervision:
-    def __init__(self, watch: Watch, folder: Path, listener: Listener) -> None:
+    def __init__(self, watch: RunSettings, folder: Path, listener: Listener) -> None:
         self._watch, self._folder, self._listener = watch, folder, listener
         self._by_descriptor = relay.channels()
         self._channels = list(dict.fromkeys(self._by_descriptor.values()))
-        self.ran = Ran(outputs=[channel.spool for channel in self._channels])
+        self.ran = CommandResult(outputs=[channel.spool for channel in self._channels])
         self._child: subprocess.Popen[bytes] | None = None
-        self._gauge: subprocess.Popen[bytes] | None = None
+        self._sampler: subprocess.Popen[bytes] | None = None
 
     def _spawn(self, command: tuple[str, ...], environ: dict[str, str]) -> None:
         def in_the_child() -> None:
@@ -125,11 +125,11 @@ class _Supervision:
             self.ran.lost = self.ran.lost or channel.lost
             if channel.refused and self.ran.status == -Signals.SIGPIPE:
                 self.ran.signalled = Signals.SIGPIPE
-        self.ran.census.collect(self._folder)
+        self.ran.loaded.collect(self._folder)
 
     def _tree(self) -> list[int]:
         return process_tree.descendants(
-            (self._listener.witness, self._gauge.pid if self._gauge else 0)
+            (self._listener.witness, self._sampler.pid if self._sampler else 0)
         )
 
     def _wait(self, deadline: float) -> None:
@@ -144,15 +144,15 @@ class _Supervision:
                 took = time.monotonic() - now  # which grows with the machine's processes
                 pause = max(min(1.2 * pause, _LONGEST_LOOK_S), 50 * took * (pause > 0.1))
                 look_at = now + took + pause
-                if reason is Stop.TIMEOUT and (self._folder / "fault").exists():
+                if reason is Stop.TIMEOUT and (self._folder / FAULT_SEEN).exists():
                     deadline, reason = min(deadline, now + AFTER_A_FAULT_S), Stop.FAULT
             self._heed(self._listener.next(min(look_at, deadline) - time.monotonic()))
 
     def _look(self) -> None:
-        self.ran.census.look(self._tree())
-        if self.ran.census.uses_nvidia and not self._gauge:
+        self.ran.loaded.look(self._tree())
+        if self.ran.loaded.uses_nvidia and not self._sampler:
             with contextlib.suppress(OSError):
-                self._gauge = memory_sampler.start(self._folder)
+                self._sampler = memory_sampler.start(self._folder)
 
     def _heed(self, number: int | None) -> None:
         assert self._child
@@ -178,7 +178,7 @@ class _Supervision:
         """Adopted orphans are reaped here too."""
         with contextlib.suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                for process in filter(None, (self._child, self._gauge)):
+                for process in filter(None, (self._child, self._sampler)):
                     if process.pid == reaped[0]:
                         process.returncode = os.waitstatus_to_exitcode(reaped[1])
         self.ran.status = self._child.returncode if self._child else None
@@ -204,7 +204,7 @@ class _Supervision:
         return False
 
     def _stop(self) -> None:
-        self.ran.census.look(tree := self._tree())
+        self.ran.loaded.look(tree := self._tree())
         if able := list(filter(self._can_dump_stacks, tree)):
             _send(STACKS_SIGNAL, *able)
             time.sleep(_TO_TELL_S)
@@ -216,8 +216,8 @@ class _Supervision:
             _send(Signals.SIGKILL, *left)
 
     def close(self) -> None:
-        if self._gauge:
-            self._gauge.kill()
+        if self._sampler:
+            self._sampler.kill()
         for channel in self._channels:
             channel.close()
 

@@ -2,33 +2,32 @@
 
 from dataclasses import replace
 
+from gpudiag.inject.events import FenceSettings
 from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.model.wording import counted
 from gpudiag.probe.outcome import Outcome, blocked, passed, warned
 from gpudiag.report import excerpt
 from gpudiag.run.event_log import EventLog
-from gpudiag.run.settings import Fence
+from gpudiag.run.loaded_libraries import LoadedLibraries
 
-_SANITIZER = (
-    "Run it as `PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer COMMAND`, which is far slower; "
-    "for OpenCL, as `oclgrind COMMAND`."
-)
+# `_sanitizer` fills these in.
+_SANITIZER, _OR = "Run it as {sanitizer}.", "Or run it as {sanitizer}."
 # The fence held, but no launch was watched.
 _UNNAMED = {
     "no-cupti": (
         "CUPTI could not be used ({}), so no kernel can be named.",
-        f"Install gpudiag[cupti]. Or: {_SANITIZER}",
+        f"Install gpudiag[cupti]. {_OR}",
     ),
     "cupti-taken": (
         "A profiler is CUPTI's one subscriber already, so no kernel can be named.",
-        f"Run without the profiler. Or: {_SANITIZER}",
+        f"Run without the profiler. {_OR}",
     ),
 }
 _UNWATCHED = {
     "nothing": (
         "No Python process allocated or launched anything through PyTorch, CuPy, Numba or "
         "pyopencl.",
-        f"Python must be 3.9 or later, and started without -I, -E and -S. Otherwise: {_SANITIZER}",
+        f"Python must be 3.9 or later, and started without -I, -E and -S. {_OR}",
     ),
     "not-python": (
         "{} used a GPU driver, and is no Python program that can be fenced.",
@@ -41,11 +40,11 @@ _UNWATCHED = {
     "unknown-version": ("The fence does not know this version, of {}.", _SANITIZER),
     "unsupported": (
         "The program needs PyTorch's own allocator, for {}.",
-        f"Turn that off for this run. Or: {_SANITIZER}",
+        f"Turn that off for this run. {_OR}",
     ),
     "graph": (
         "CUDA graphs were used. Their kernels were not watched, nor their memory fenced.",
-        f"Turn graphs off for this run. Or: {_SANITIZER}",
+        f"Turn graphs off for this run. {_OR}",
     ),
     "foreign-memory": (
         "The kernel {} was given memory that the fence did not allocate.",
@@ -75,21 +74,35 @@ _UNWATCHED = {
 }
 
 
-def _findings(gaps: dict[str, str], table: dict[str, tuple[str, str]]) -> list[Finding]:
+def _sanitizer(loaded: LoadedLibraries) -> str:
+    """Advise the tool that suits the program's API."""
+    if "libOpenCL" in loaded.libraries and not (
+        {"libcudart", "libtorch_cuda"} & {*loaded.libraries}
+    ):
+        return "`oclgrind COMMAND`, which is far slower"
+    # PyTorch's own pool hides an overrun from compute-sanitizer.
+    pool = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 " if "libtorch_cuda" in loaded.libraries else ""
+    other = "" if loaded.uses_nvidia else "; for OpenCL, as `oclgrind COMMAND`"
+    return f"`{pool}compute-sanitizer COMMAND`, which is far slower{other}"
+
+
+def _findings(
+    gaps: dict[str, str], table: dict[str, tuple[str, str]], loaded: LoadedLibraries
+) -> list[Finding]:
     return [
         Finding(
             f"unwatched-{code}",
             Blame.UNKNOWN,
             message.format(excerpt.head(gaps[code], 200)),
-            action,
+            action.format(sanitizer=_sanitizer(loaded)),
         )
         for code, (message, action) in table.items()
         if code in gaps
     ]
 
 
-def metrics(heard: EventLog) -> dict[str, Metric]:
-    counts = heard.counts
+def metrics(log: EventLog) -> dict[str, Metric]:
+    counts = log.counts
     share = 1 - counts["unfenced"] / counts["allocations"] if counts["allocations"] else None
     return {
         "launches": counts["launches"],
@@ -98,26 +111,26 @@ def metrics(heard: EventLog) -> dict[str, Metric]:
     }
 
 
-def unnamed(heard: EventLog) -> list[Finding]:
-    return _findings(heard.gaps, _UNNAMED)
+def unnamed(log: EventLog, loaded: LoadedLibraries) -> list[Finding]:
+    return _findings(log.gaps, _UNNAMED, loaded)
 
 
-def judge(heard: EventLog, fence: Fence) -> Outcome:
-    gaps, figures = dict(heard.gaps), metrics(heard)
-    if not (heard.counts["allocations"] or heard.counts["launches"] or gaps):
+def judge(log: EventLog, fence: FenceSettings, loaded: LoadedLibraries) -> Outcome:
+    gaps, figures = dict(log.gaps), metrics(log)
+    if not (log.counts["allocations"] or log.counts["launches"] or gaps):
         gaps["nothing"] = ""
-    if unwatched := _findings(gaps, _UNWATCHED):
+    if unwatched := _findings(gaps, _UNWATCHED, loaded):
         said = (
             "not all was watched"
-            if heard.counts["allocations"] or "cut-short" in gaps
+            if log.counts["allocations"] or "cut-short" in gaps
             else "nothing was watched"
         )
-        return replace(blocked(said, *unwatched, *unnamed(heard)), metrics=figures)
-    if warnings := unnamed(heard):
+        return replace(blocked(said, *unwatched, *unnamed(log, loaded)), metrics=figures)
+    if warnings := unnamed(log, loaded):
         return warned(*warnings, **figures)
-    launches, share = heard.counts["launches"], float(figures["fenced_share"] or 0)
-    said = "no bad access" + f" in {counted(launches, 'launch', 'launches')}" * bool(launches)
-    buffers = counted(heard.counts["allocations"], "buffer")
+    launches, share = log.counts["launches"], float(figures["fenced_share"] or 0)
+    said = "no bad access" + (f" in {counted(launches, 'launch', 'launches')}" if launches else "")
+    buffers = counted(log.counts["allocations"], "buffer")
     said += f"; {int(share * 1e3) / 10:g}% of {buffers} had a fence"
-    rest = ", and the rest canaries, which show only writes" * (share < 1)
+    rest = ", and the rest canaries, which show only writes" if share < 1 else ""
     return passed(f"{said} at their {fence.edge}{rest}", **figures)

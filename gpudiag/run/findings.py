@@ -1,20 +1,23 @@
-"""A fault under the fence, in words."""
+"""Word a fault under the fence. Where a replay found the defect, the words are `kernel`'s."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpudiag.backends.protocol import Edge
+from gpudiag.inject.events import Allocation, PaddingWrite, Place
 from gpudiag.knowledge import error_codes
+from gpudiag.launch.limits import broken_limits, unexplained_refusal
+from gpudiag.launch.record import FRAMEWORK_ALIGNMENT, Launch
 from gpudiag.model.result import Blame, Finding, Metric
 from gpudiag.model.wording import counted
 from gpudiag.probe.outcome import Outcome, blocked, failed, warned
-from gpudiag.replay.runner.cuda_names import demangled
-from gpudiag.run import refusal
-from gpudiag.run.bundle import LENIENT
-from gpudiag.run.event_log import Buffer, Fault, Kind, Launch, PaddingWrite, Place
-from gpudiag.run.localize import BAD_ADDRESS, PAGE, Inquiry, number_of
+from gpudiag.replay import wording
+from gpudiag.replay.bounds import ADDRESS_FAULTS
+from gpudiag.replay.bounds_findings import KEEP_A_REFERENCE
+from gpudiag.replay.cuda_names import demangled
+from gpudiag.run.localize import XID_PAGE, Localized
 
-_LONGEST_NAME, _CANDIDATES = 160, 4
+_LONGEST_NAME, _MOST_LISTED = 160, 4
 _CHECK_THE_INDEX = (
     "Check the kernel's index, and its guard or mask, against the size of that buffer."
 )
@@ -22,17 +25,14 @@ _CHECK_THE_CALL = (
     "Check the sizes, strides and indexes that the call is given. If they are right, send the "
     "library's maintainers the reproducer that --capture makes."
 )
-_KEEP_IT = "Keep a reference to the buffer for as long as kernels are given its address."
 _NAME_IT = "To name the kernel, leave out any --fence-only, or else use compute-sanitizer."
-_ALIGN_IT = f"Rerun with --fence-align {LENIENT}, which places buffers as the frameworks do."
+_ALIGN_IT = (
+    f"Rerun with --fence-align {FRAMEWORK_ALIGNMENT}, which places buffers as the frameworks do."
+)
 
 
 def spell(place: Place | None) -> str | None:
     return f"{place[0]}:{place[1]}" if place and place[0] else None
-
-
-def _at(verb: str, place: Place | None) -> str:
-    return f", {verb} at {spell(place)}" if spell(place) else ""
 
 
 def short_name(symbol: str) -> str:
@@ -40,178 +40,175 @@ def short_name(symbol: str) -> str:
     return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."
 
 
-def _grid(launch: Launch) -> tuple[int, ...]:
-    pairs = zip(launch.threads, launch.block, strict=False)
-    return launch.grid or tuple(math.ceil(n / max(1, each)) for n, each in pairs)
-
-
 def _tuple(sizes: tuple[int, ...]) -> str:
     return f"({', '.join(map(str, sizes))})"
 
 
-def _who(fault: Fault) -> str:
-    if not (launch := fault.launch):
-        what = "A kernel in a CUDA graph" if fault.in_graph else "Work that was not watched"
-        return what + (f", before {spell(fault.place)}," if fault.place else "")
-    whose = f"{fault.library}'s kernel" if fault.library else "The kernel"
-    where = f" at {spell(fault.place)}" if fault.place else ""
-    if launch.api == "cuda":
+def _who(found: Localized) -> str:
+    if not found.launch:
+        what = "A kernel in a CUDA graph" if found.fault.in_graph else "Work that was not watched"
+        return what + (f", before {spell(found.fault.place)}," if found.fault.place else "")
+    whose = f"{found.library}'s kernel" if found.library else "The kernel"
+    return f"{whose} {short_name(found.launch.kernel)}"
+
+
+def _launched(found: Localized) -> str:
+    """Return a sentence, with a space before it, on where and how the kernel was launched."""
+    if not (launch := found.launch):
+        return ""
+    where = f" at {spell(found.fault.place)}" if found.fault.place else ""
+    if launch.is_cuda:
         sizes = f"grid {_tuple(launch.grid)} and block {_tuple(launch.block)}"
     else:
         local = f"local size {_tuple(launch.block)}" if launch.block else "no local size"
         sizes = f"global size {_tuple(launch.threads)} and {local}"
-    return f"{whose} {short_name(launch.kernel)}, launched{where} with {sizes},"
+    return f" The kernel was launched{where} with {sizes}."
 
 
-def argument_of(buffer: Buffer | None, launch: Launch | None) -> str | None:
-    """Its name where the driver knows it, and else its number from 1."""
-    number = number_of(buffer, launch)
-    for count, argument in enumerate(launch.arguments if launch else (), 1):
-        if any(pointer[1] == number for pointer in argument.pointers):
-            return argument.name or str(count)
-    return None
+def _lifetime(buffer: Allocation | None) -> str:
+    """Return a sentence, with a space before it, on where the buffer was allocated and freed."""
+    places = {"allocated": buffer.allocated, "freed": buffer.freed} if buffer else {}
+    known = [f"{verb} at {spell(place)}" for verb, place in places.items() if spell(place)]
+    return f" The buffer was {', and '.join(known)}." if known else ""
 
 
-def describe(buffer: Buffer, launch: Launch | None) -> str:
-    argument = argument_of(buffer, launch)
-    what = f"a buffer of {counted(buffer.size, 'byte')}" if buffer.size else "a buffer"
-    where = f" in argument {argument}" if argument else ""
-    return f"{what}{where}{_at('allocated', buffer.allocated)}{_at('freed', buffer.freed)}"
+def _describe(found: Localized, buffer: Allocation) -> str:
+    if found.launch and buffer in found.allocations:
+        return wording.describe(found.launch, found.allocations.index(buffer))
+    return f"a buffer of {counted(buffer.size, 'byte')}"
 
 
-def _how_far(fault: Fault, buffer: Buffer, offset: int | None) -> str:
-    exact = fault.kind is Kind.CANARY or fault.address is not None
+def _where(found: Localized, buffer: Allocation) -> str:
+    """Word the place of an access that no replay measured."""
+    fault, offset, what = found.fault, found.offset, _describe(found, buffer)
     if offset is None:
-        return "outside"
-    side = "before the start of" if offset < 0 else "past the end of"
-    if exact:
-        return f"at byte {offset:,}, {side}"
-    beyond = -offset - PAGE if offset < 0 else offset - buffer.size
-    return f"about {counted(beyond, 'byte')} " * (beyond >= PAGE) + side
+        return f"outside {what}"
+    side = f"{wording.SIDES[Edge.START if offset < 0 else Edge.END]} {what}"
+    if fault.kind == "canary" or fault.address is not None:
+        return f"{side}, at byte {offset:,}"
+    beyond = -offset - XID_PAGE if offset < 0 else offset - buffer.size
+    return f"about {counted(beyond, 'byte')} {side}" if beyond >= XID_PAGE else side
 
 
-def _bad_access(fault: Fault, found: Inquiry) -> Finding:
-    who, launch, buffer = _who(fault), fault.launch, found.culprit
-    action = _NAME_IT if not launch else _CHECK_THE_CALL if fault.library else _CHECK_THE_INDEX
+def _bad_access(found: Localized) -> Finding:
+    who, fault, launch, buffer = _who(found), found.fault, found.launch, found.culprit
+    action = _NAME_IT if not launch else _CHECK_THE_CALL if found.library else _CHECK_THE_INDEX
     if fault.in_graph:
         action = "Rerun without CUDA graphs, or under compute-sanitizer, to name the kernel."
     if buffer and buffer.guard == "freed":
-        message = f"{who} used memory that had been freed: {describe(buffer, launch)}."
-        return Finding("use-after-free", Blame.CODE, message, _KEEP_IT)
+        message = f"{who} uses memory that had been freed: {_describe(found, buffer)}."
+        return Finding("use-after-free", Blame.CODE, message, KEEP_A_REFERENCE)
+    if found.defects and (defect := found.defects[0]).buffer is not None:
+        message = who + defect.message.removeprefix("The kernel")
+        return Finding(defect.code, Blame.CODE, message, action if found.library else defect.action)
     if buffer:
-        verb = "wrote" if fault.kind is Kind.CANARY else "read or wrote"
-        where = _how_far(fault, buffer, found.offset)
-        message = f"{who} {verb} {where} {describe(buffer, launch)}."
-        return Finding("out-of-bounds", Blame.CODE, message, action)
-    message = f"{who} touched an address that is in no buffer ({fault.error})."
+        verb = "writes" if fault.kind == "canary" else "reads or writes"
+        return Finding(
+            "out-of-bounds", Blame.CODE, f"{who} {verb} {_where(found, buffer)}.", action
+        )
+    message = f"{who} touches an address that is in no buffer ({fault.error})."
     if launch and launch.buffers:
-        given = "; ".join(describe(each, launch) for each in launch.buffers[:_CANDIDATES])
-        more = len(launch.buffers) - _CANDIDATES
-        message += f" It was given {given}" + f"; and {more} more" * (more > 0) + "."
-        if not found.plan and not any(each.data for each in launch.buffers):
+        given = [_describe(found, each) for each in found.allocations[:_MOST_LISTED]]
+        if (more := len(launch.buffers) - _MOST_LISTED) > 0:
+            given.append(f"and {more} more")
+        message += f" It was given {'; '.join(given)}."
+        if not found.defects and not any(each.data for each in launch.buffers):
             action = "The fault depends on the data. --capture keeps that, and finds the buffer."
-        elif not fault.library:
+        elif not found.library:
             action = "Check the kernel's pointers, and the indexes that it reads from memory."
     # On a CPU, the driver's own threads can crash during a launch too.
-    sure = found.plan or fault.address is None
+    sure = found.defects or fault.address is None
     return Finding("out-of-bounds", Blame.CODE if sure else Blame.UNKNOWN, message, action)
 
 
-def spilled(spills: Sequence[PaddingWrite]) -> list[Finding]:
+def in_padding(writes: Sequence[PaddingWrite]) -> list[Finding]:
     findings = []
-    for spill in list({each.buffer.allocated: each for each in spills}.values())[:_CANDIDATES]:
+    for write in list({each.buffer.allocated: each for each in writes}.values())[:_MOST_LISTED]:
         message = (
-            f"A library, or other work that was not watched, wrote at byte {spill.offset:,}, past "
-            f"the end of {describe(spill.buffer, None)}. That is within the {LENIENT} bytes to "
-            "which the frameworks round a buffer, so it harms no other, and the program went on."
+            f"A library, or other work that was not watched, wrote at byte {write.offset:,}, past "
+            f"the end of a buffer of {counted(write.buffer.size, 'byte')}. That is within the "
+            f"{FRAMEWORK_ALIGNMENT} bytes to which the frameworks round a buffer, so it harms no "
+            f"other, and the program went on.{_lifetime(write.buffer)}"
         )
         action = "If your code gives a library the size of that buffer, check it."
-        source = spell(spill.buffer.allocated)
+        source = spell(write.buffer.allocated)
         findings.append(Finding("write-in-padding", Blame.UNKNOWN, message, action, source=source))
     return findings
 
 
-def _refused(fault: Fault) -> Finding:
-    assert fault.launch and fault.launch.limits
-    unknown = "It breaks no limit that gpudiag knows.", "Check its arguments and attributes."
-    problem, action = next(refusal.broken_limits(fault.launch, fault.launch.limits), unknown)
-    message = f"{_who(fault)} was refused with {fault.error}. {problem}"
-    return Finding("invalid-launch", Blame.CODE, message, action)
+def _refused(found: Localized, launch: Launch) -> Finding:
+    assert found.fault.record and found.fault.record.limits
+    broken = next(broken_limits(launch, found.fault.record.limits), unexplained_refusal(launch))
+    message = f"{_who(found)} was refused with {found.fault.error}. {broken.problem}"
+    return Finding("invalid-launch", Blame.CODE, message, broken.action)
 
 
-def _other_error(fault: Fault) -> Finding:
-    message = f"{_who(fault)} ended with {fault.error}."
-    if not (error := error_codes.errors().get(fault.error)):
+def _other_error(found: Localized) -> Finding:
+    message = f"{_who(found)} ended with {found.fault.error}."
+    if not (error := error_codes.errors().get(found.fault.error)):
         return Finding("kernel-fault", Blame.UNKNOWN, message, "Run `gpudiag check`.")
     advice = error.advice
-    action = _NAME_IT if not fault.launch else advice.action
-    if fault.launch and advice.failure_class in ("illegal-access", "device-assert"):
-        action = _CHECK_THE_CALL if fault.library else "Check the kernel, and what it is given."
+    action = advice.action if found.launch else _NAME_IT
+    if found.launch and advice.failure_class in ("illegal-access", "device-assert"):
+        action = _CHECK_THE_CALL if found.library else "Check the kernel, and what it is given."
     return Finding(advice.failure_class, advice.blame, f"{message} {advice.means}", action)
 
 
-def _metrics(fault: Fault, found: Inquiry) -> dict[str, Metric]:
-    launch, buffer = fault.launch, found.culprit
-    metrics: dict[str, Metric] = {
-        "error": fault.error or None,
-        "launched_at": spell(fault.place) if launch else None,
-        "library": fault.library,
-    }
+def _metrics(found: Localized) -> dict[str, Metric]:
+    launch, buffer = found.launch, found.culprit
+    metrics: dict[str, Metric] = {"error": found.fault.error or None, "library": found.library}
     if launch:
-        metrics["kernel"] = demangled(launch.kernel)
-        for name, sizes in (
-            ("grid", _grid(launch)),
-            ("block", launch.block),
-            ("global", launch.threads),
-        ):
-            metrics[name] = ",".join(map(str, sizes)) or None
+        metrics |= {"launched_at": spell(found.fault.place), "kernel": demangled(launch.kernel)}
+        sizes = {"grid": launch.blocks, "block": launch.block, "global": launch.threads}
+        metrics |= {name: ",".join(map(str, each)) or None for name, each in sizes.items()}
     if buffer:
         metrics |= {"buffer_bytes": buffer.size or None, "offset": found.offset}
         metrics |= {"allocated_at": spell(buffer.allocated), "freed_at": spell(buffer.freed)}
+    metrics |= found.defects[0].metrics if found.defects else {}
     return {name: value for name, value in metrics.items() if value is not None}
 
 
-def judge(fault: Fault, found: Inquiry, *, command_failed: bool) -> Outcome:
-    metrics, launch = _metrics(fault, found), fault.launch
-    if found.ours:
+def judge(found: Localized, *, command_failed: bool) -> Outcome:
+    fault, launch, metrics = found.fault, found.launch, _metrics(found)
+    if found.fence_is_the_cause:
         message = (
-            f"{_who(fault)} fails only because the fence places buffers more tightly than usual. "
-            "That is no fault of the program's, but what came after it was not watched."
+            f"{_who(found)} fails only because the fence places buffers more tightly than usual. "
+            f"That is no fault of the program's, but what came after it was not watched."
         )
-        finding = Finding("fence-alignment", Blame.UNKNOWN, message, _ALIGN_IT)
+        finding = Finding("fence-alignment", Blame.UNKNOWN, message + _launched(found), _ALIGN_IT)
         return replace(blocked("the fence's own placement stopped it", finding), metrics=metrics)
-    if fault.kind is Kind.REFUSED:
-        finding = _refused(fault)
-    elif fault.kind is Kind.ERROR and fault.error not in BAD_ADDRESS:
-        finding = _other_error(fault)
+    located = any(defect.buffer is not None for defect in found.defects)
+    if fault.kind == "refused" and launch:
+        finding = _refused(found, launch)
+    elif fault.kind == "error" and fault.error not in ADDRESS_FAULTS and not located:
+        finding = _other_error(found)
     else:
-        finding = _bad_access(fault, found)
-    if found.ours is None:
-        doubt = (
-            " A library may reach up to the usual alignment, so the fence itself may be the cause."
-        )
-        action = _ALIGN_IT if launch else finding.action
+        finding = _bad_access(found)
+    message = finding.message + _launched(found) + _lifetime(found.culprit)
+    if found.fence_is_the_cause is None:
+        message += " A library may reach up to the usual alignment, so the fence may be the cause."
         finding = replace(
-            finding, blame=Blame.UNKNOWN, message=finding.message + doubt, action=action
+            finding, blame=Blame.UNKNOWN, action=_ALIGN_IT if launch else finding.action
         )
+    number = launch.argument_of(found.buffer) if launch else None
     finding = replace(
         finding,
-        fingerprint=_traits(fault, found),
-        argument=argument_of(found.culprit, launch),
+        message=message,
+        fingerprint=_traits(found),
+        argument=None
+        if not launch or number is None
+        else launch.arguments[number].name or str(number + 1),
         source=spell(fault.place) if launch else None,
     )
-    if fault.kind is Kind.REFUSED and not command_failed:  # an autotuner tries such launches
+    if fault.kind == "refused" and not command_failed:  # an autotuner tries such launches
         return warned(finding, **metrics)
-    return replace(failed(finding, **metrics), summary=_summary(finding, launch))
+    summary = finding.code.replace("-", " ")
+    summary += f", in {short_name(launch.kernel)[:60]}" if launch else ""
+    return replace(failed(finding, **metrics), summary=summary)
 
 
-def _traits(fault: Fault, found: Inquiry) -> str:
-    """The kernel, the buffer's place among its arguments, the side, and how the fault showed."""
+def _traits(found: Localized) -> str:
+    """Return the kernel, the buffer's number, the side, and how the fault showed."""
     side = "" if found.offset is None else "before" if found.offset < 0 else "after"
-    kernel = fault.launch.kernel if fault.launch else ""
-    return f"{kernel} {number_of(found.culprit, fault.launch)} {side} {fault.kind} {fault.error}"
-
-
-def _summary(finding: Finding, launch: Launch | None) -> str:
-    what = finding.code.replace("-", " ")
-    return f"{what}, in {short_name(launch.kernel)[:60]}" if launch else what
+    kernel = found.launch.kernel if found.launch else ""
+    return f"{kernel} {found.buffer} {side} {found.fault.kind} {found.fault.error}"

@@ -1,119 +1,147 @@
-"""From a fault to the buffer that it is about, and to the least data that brings it back."""
+"""From a fault in the program to the defect: first by its address, and then by replays."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from gpudiag.run.bundle import LENIENT, Plan
-from gpudiag.run.event_log import Buffer, Fault, Kind, Launch
-from gpudiag.run.replayer import SOUND, WROTE
+from gpudiag.backends.protocol import Edge
+from gpudiag.inject.events import Allocation, Fault
+from gpudiag.launch.record import FRAMEWORK_ALIGNMENT, BufferSpec, Launch
+from gpudiag.replay import parameters
+from gpudiag.replay.bounds import ADDRESS_FAULTS, BoundsLocator
+from gpudiag.replay.defect import LAUNCH, Defect, Proof
+from gpudiag.replay.protocol import KernelInfo, LaunchResult, Placement
+from gpudiag.replay.session import ReplaySession
+from gpudiag.run.launches import launch_of
 
-BAD_ADDRESS = ("CUDA_ERROR_ILLEGAL_ADDRESS", "SIGSEGV", "SIGBUS")
-MISALIGNED = "CUDA_ERROR_MISALIGNED_ADDRESS"
-PAGE = 4096  # to which a GPU tells the address of a fault
-Replay = Callable[[Plan], str]
-
-
-@dataclass(frozen=True)
-class Inquiry:
-    culprit: Buffer | None = None
-    offset: int | None = None  # of the access, from the buffer's start
-    replayed: str | None = None  # how the launch ended when it was replayed as it ran
-    plan: Plan | None = None  # one that fails alike
-    ours: bool | None = False  # whether only the fence's tight placement makes it fail
+XID_PAGE = 4096  # to which a GPU tells the address of a fault
+_MISALIGNED = "CUDA_ERROR_MISALIGNED_ADDRESS"
+_LEAST_TIMEOUT_S = 10.0
 
 
-def number_of(buffer: Buffer | None, launch: Launch | None) -> int | None:
-    def same(other: Buffer) -> bool:
-        return replace(other, data=None, pointers=()) == replace(
-            buffer or other, data=None, pointers=()
-        )
+@dataclass
+class Localized:
+    """What is known of a fault. Replays add to it, and may be stopped at any point."""
 
-    buffers = launch.buffers if launch and buffer else ()
-    return next((number for number, each in enumerate(buffers) if same(each)), None)
+    fault: Fault
+    launch: Launch | None = None
+    culprit: Allocation | None = None
+    offset: int | None = None  # of the access, from the culprit's start
+    # Whether only the fence's tight placement makes the launch fail; None while that is open.
+    fence_is_the_cause: bool | None = False
+    replayed: str = "no replay"  # how the launch ended when it was replayed as it ran
+    defects: list[Defect] = field(default_factory=list)  # that the replays showed
+    info: KernelInfo | None = None
+
+    @property
+    def library(self) -> str | None:
+        return self.fault.record.library if self.fault.record else None
+
+    @property
+    def allocations(self) -> tuple[Allocation, ...]:
+        return self.fault.record.allocations if self.fault.record else ()
+
+    @property
+    def buffer(self) -> int | None:
+        """The culprit's number among the launch's buffers."""
+        return self.allocations.index(self.culprit) if self.culprit in self.allocations else None
 
 
-def _by_address(fault: Fault, logged: Iterable[int]) -> Inquiry:
-    if fault.culprit:
-        return Inquiry(fault.culprit, fault.offset)
-    buffers = (*(fault.launch.buffers if fault.launch else ()), *fault.blocks)
+def by_address(fault: Fault, logged: Iterable[int]) -> Localized:
+    """`logged` are the addresses of new Xids."""
+    launch = launch_of(fault.record, fault.place) if fault.record else None
+    found = Localized(fault, launch, fault.culprit, fault.offset)
     addresses = logged if fault.address is None else (fault.address,)
-    for address in addresses if fault.error in BAD_ADDRESS else ():
-        for buffer in buffers:
-            if buffer.guard != "none" and buffer.span[0] <= address < buffer.span[1]:
-                return Inquiry(buffer, address - buffer.address)
-    return Inquiry()
+    for address in addresses if fault.error in ADDRESS_FAULTS else ():
+        for each in (*found.allocations, *fault.fenced):
+            if not found.culprit and each.guard != "none" and address in range(*each.span):
+                found.culprit, found.offset = each, address - each.address
+    found.fence_is_the_cause = None if _may_come_from_the_fence(found) else False
+    return found
 
 
-def _may_be_ours(fault: Fault, found: Inquiry) -> bool:
+def _may_come_from_the_fence(found: Localized) -> bool:
     """Any kernel may count on the usual alignment, and a library may reach up to it."""
-    culprit, launch = found.culprit, fault.launch
+    fault, culprit = found.fault, found.culprit
+    unaligned = any(each.address % FRAMEWORK_ALIGNMENT for each in found.allocations)
     if fault.in_padding:
         return True
-    if fault.error == MISALIGNED or (fault.error in BAD_ADDRESS and fault.address == 0):
-        return not launch or any(buffer.address % LENIENT for buffer in launch.buffers)
-    if fault.error not in BAD_ADDRESS or (launch and not fault.library):
+    if fault.error == _MISALIGNED or (fault.error in ADDRESS_FAULTS and fault.address == 0):
+        return unaligned or not found.launch
+    if fault.error not in ADDRESS_FAULTS or (found.launch and not found.library):
         return False
     if not culprit:
-        return not launch or any(buffer.address % LENIENT for buffer in launch.buffers)
-    near = 0 <= (found.offset or 0) - culprit.size < PAGE
-    return culprit.guard == "end" and near and bool(culprit.address % LENIENT)
+        return unaligned or not found.launch
+    near = 0 <= (found.offset or 0) - culprit.size < XID_PAGE
+    return culprit.guard == "end" and near and bool(culprit.address % FRAMEWORK_ALIGNMENT)
 
 
-def inquire(fault: Fault, logged: Iterable[int], replay: Replay | None, *, shrink: bool) -> Inquiry:
-    """`logged` are the addresses of new Xids. `replay` is None where the launch cannot be."""
-    found, launch = _by_address(fault, logged), fault.launch
-    doubtful, bad_address = _may_be_ours(fault, found), fault.error in BAD_ADDRESS
-    found = replace(found, ours=None if doubtful else False)
-    if not (replay and launch and (shrink or doubtful or (bad_address and not found.culprit))):
-        return found
-
-    def alike(plan: Plan) -> bool:
-        return replay(plan) in (
-            (*WROTE.values(), *BAD_ADDRESS) if fault.kind is Kind.CANARY else (fault.error,)
-        )
-
-    plan, number = Plan.as_it_ran(launch), number_of(found.culprit, launch)
-    if number is not None and plan.guards[number] == "none":  # it had only canaries
-        plan = replace(plan, guards=(*plan.guards[:number], "end", *plan.guards[number + 1 :]))
-    found = replace(found, replayed=replay(plan))
-    if not alike(plan):
-        return found
-    if doubtful:
-        lenient = replace(plan, align=LENIENT)
-        if replay(lenient) == SOUND or (fault.library and replay(lenient) == WROTE["after"]):
-            return replace(found, ours=True)
-        if replay(lenient) in WROTE.values():
-            found = replace(found, ours=False)
-        elif alike(lenient):
-            found, plan = replace(found, ours=False), lenient
-    # Only a launch that is sound with room around every buffer has a buffer to blame.
-    about_a_buffer = (bad_address or fault.kind is Kind.CANARY) and replay(
-        plan.guarding(None)
-    ) == SOUND
-    if about_a_buffer:
-        suspects = [n for n, guard in enumerate(plan.guards) if guard != "none"]
-        suspects.sort(key=lambda n: (plan.guards[n] != "freed", n))
-        for suspect in suspects if number is None else (number,):
-            if alike(plan.guarding(suspect)):
-                plan = plan.guarding(suspect)
-                found = replace(found, culprit=found.culprit or launch.buffers[suspect])
-                break
-
-    def still_fails(kept: frozenset[int]) -> bool:
-        less = replace(plan, kept=kept)
-        return alike(less) and (not about_a_buffer or replay(less.guarding(None)) == SOUND)
-
-    if shrink:
-        plan = replace(plan, kept=_least(plan.kept, launch, still_fails))
-    return replace(found, plan=plan)
+def is_worth_replaying(found: Localized, *, capture: bool) -> bool:
+    """A replay measures a bad access, settles a doubt or confirms a capture, and logs Xids."""
+    if not (found.launch and found.launch.module) or found.fault.kind == "freed":
+        return False
+    bad_access = found.fault.kind == "canary" or found.fault.error in ADDRESS_FAULTS
+    return capture or bad_access or found.fence_is_the_cause is None
 
 
-def _least(
-    kept: frozenset[int], launch: Launch, still_fails: Callable[[frozenset[int]], bool]
-) -> frozenset[int]:
-    if still_fails(frozenset()):
-        return frozenset()
-    for number in sorted(kept, key=lambda n: -launch.buffers[n].size):
-        if still_fails(kept - {number}):
-            kept -= {number}
-    return kept
+def _as_it_ran(buffer: BufferSpec) -> Placement:
+    if buffer.guard == "end":
+        return Placement(after=-buffer.size % buffer.align, exact=Edge.END)
+    return Placement(before=0, exact=Edge.START) if buffer.guard == "start" else Placement()
+
+
+def _ending(result: LaunchResult) -> str:
+    if result.timed_out:
+        return "no end in time"
+    wrote = "a write outside a buffer" if result.writes else "no failure"
+    return result.fault or result.refused or wrote
+
+
+async def by_replay(found: Localized, session: ReplaySession) -> None:
+    """Replay the launch as it ran. If it fails the same way, run the bounds detector on it."""
+    assert found.launch
+    fault, found.info = found.fault, await session.inspect(found.launch)
+    parameters.check_arguments(found.launch, found.info.parameters)
+    parameters.check_memory(found.launch, found.info)
+    found.launch = launch = parameters.with_parameters(found.launch, found.info.parameters)
+    started = time.monotonic()
+    again = await session.run(launch, tuple(map(_as_it_ran, launch.buffers)))
+    # Zeros in place of data can make a loop endless.
+    session.timeout = max(_LEAST_TIMEOUT_S, 5 * (time.monotonic() - started))
+    found.replayed = _ending(again)
+    if fault.kind == "refused":
+        if again.refused:
+            found.defects = [_refusal(session, found.replayed)]
+        return
+    # An OpenCL GPU has several errors for one fault. And a write that hit a canary can be missed
+    # once, as the replay has other canary values.
+    same = again.fault == fault.error or (
+        again.fault and not (launch.is_cuda or launch.guard_pages)
+    )
+    if again.timed_out or again.refused or (fault.kind == "error" and not same):
+        return
+    locator = BoundsLocator(session, found.info, FRAMEWORK_ALIGNMENT if found.library else 1)
+    found.defects = await locator.look(launch, await session.run(launch))
+    if found.fence_is_the_cause is None or found.defects:
+        found.fence_is_the_cause = not found.defects
+    for defect in found.defects[:1]:
+        if defect.buffer is not None:
+            _blame(found, defect, defect.buffer)
+
+
+def _refusal(session: ReplaySession, error: str) -> Defect:
+    async def shows_in(other: Launch) -> bool:
+        return (await session.run(other)).refused == error
+
+    message = f"The driver refuses the launch ({error})."
+    return Defect(LAUNCH, "invalid-launch", message, "", Proof.LAUNCH, shows_in)
+
+
+def _blame(found: Localized, defect: Defect, number: int) -> None:
+    """Keep the offset that the program's own fault gave, if it is on the defect's side."""
+    culprit, at_start = found.allocations[number], defect.edge is Edge.START
+    if culprit != found.culprit or found.offset is None or (found.offset < 0) != at_start:
+        found.offset = None
+        if defect.reach:
+            found.offset = -defect.reach if at_start else culprit.size + defect.reach - 1
+    found.culprit = culprit

@@ -13,7 +13,7 @@ from gpudiag.model.wording import counted
 from gpudiag.report import excerpt
 from gpudiag.report.colours import strip_colours
 from gpudiag.run.relay import Spool
-from gpudiag.run.settings import BOOT, DRIVER_LOG
+from gpudiag.run.settings import DRIVER_LOG, INJECTED
 from gpudiag.workers.pipes import PROBING
 
 _LOG_BYTES, _LOG_LINES = 1 << 20, 8
@@ -43,7 +43,7 @@ def needs_native_allocator(outputs: list[Spool]) -> str | None:
 
 
 def driver_log(folder: Path) -> str:
-    """Its last distinct lines, without their times and threads."""
+    """Return the last distinct lines of CUDA's log, without their times and threads."""
     try:
         with (folder / DRIVER_LOG).open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
@@ -56,7 +56,7 @@ def driver_log(folder: Path) -> str:
 
 
 def stacks(folder: Path) -> str:
-    """Processes that stand at the same lines are told of once."""
+    """Return each thread's stack. Processes with the same stacks are listed together."""
     alike: dict[str, list[str]] = {}
     for path in sorted(folder.glob("*.stacks"), key=lambda each: int(each.stem)):
         lines = []
@@ -64,7 +64,7 @@ def stacks(folder: Path) -> str:
             reversed(path.read_text(errors="replace").split("\n\n")), 1
         ):
             frames = re.findall(r'File "(.*)", line (\S+) in (.*)', thread)
-            ours = [frame for frame in frames if not frame[0].startswith(str(BOOT.parent))]
+            ours = [frame for frame in frames if not frame[0].startswith(str(INJECTED))]
             shown = [f"    {file}:{line} in {function}" for file, line, function in ours]
             if len(shown) > 2 * _FRAMES:
                 shown[_FRAMES:-_FRAMES] = ["    ..."]

@@ -1,30 +1,29 @@
-"""The GPUs' memory, while the command runs. NVML is asked in a process of its own."""
+"""Sample the GPUs' memory while the command runs. A worker asks NVML."""
 
 import contextlib
 import json
-import os
 import subprocess
-import sys
 import time
 from dataclasses import replace
 from pathlib import Path
 
 from gpudiag.model.wording import size
+from gpudiag.probe.bench import Bench
 from gpudiag.probe.outcome import Outcome, not_applicable, passed
+from gpudiag.workers.protocol import Order, line
+from gpudiag.workers.spawn import Spawned
 
 INTERVAL_S = 0.5
 _MOST_SAMPLES = 400
-_FILE = "gauge.json"
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from gpudiag.run import gauge; gauge.sample()"
+_FILE = "memory.json"
 
 
-def sample() -> None:
-    """Of the fullest GPU. A long run is thinned by half, keeping the higher of two samples."""
-    from gpudiag.backends import nvml
+def sample(bench: Bench) -> None:
+    """Sample the fullest GPU. A long run is thinned by half, keeping the higher of two samples."""
+    from gpudiag.backends import breadcrumbs, nvml
     from gpudiag.host.files import write_atomically
-    from gpudiag.host.process import die_with_parent
 
-    die_with_parent()
+    breadcrumbs.start(None)  # nobody reads them
     rows: list[tuple[float, int, int]] = []
     started, span = time.monotonic(), INTERVAL_S
     while gauges := nvml.memory_gauges():
@@ -36,19 +35,15 @@ def sample() -> None:
         if len(rows) >= _MOST_SAMPLES:
             pairs = zip(rows[::2], rows[1::2], strict=True)
             rows, span = [(a[0], *max(a[1:], b[1:])) for a, b in pairs], 2 * span
-        write_atomically(Path(sys.argv[1]), json.dumps(rows).encode())
+        write_atomically(bench.folder / _FILE, json.dumps(rows).encode())
         time.sleep(INTERVAL_S)
 
 
 def start(folder: Path) -> "subprocess.Popen[bytes]":
-    return subprocess.Popen(
-        [sys.executable, "-c", _BOOT, str(folder / _FILE), *sys.path],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-        env={name: value for name, value in os.environ.items() if name != "GPUDIAG_WATCH"},
-    )
+    worker, bench = Spawned(), Bench(check="run.memory", seed=0, scratch=str(folder))
+    with open(worker.orders, "wb") as orders:
+        orders.write(line(Order(f"{__name__}:sample", bench, "")))
+    return worker.process
 
 
 def outcome(folder: Path) -> Outcome:

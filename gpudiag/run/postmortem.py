@@ -1,4 +1,4 @@
-"""After the command has ended: from its clues, the fence's faults and the checks, to a report."""
+"""After the command has ended: from its logs, the fence's faults and the checks, to a report."""
 
 import os
 import platform
@@ -20,22 +20,23 @@ from gpudiag.model.result import Blame, Finding, Metric, Result, Status
 from gpudiag.probe.bench import Options
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, blocked, passed
-from gpudiag.run import fenced, logs, memory_sampler, traits, verdict
-from gpudiag.run.command import Ran, Stop
-from gpudiag.run.settings import Watch
-from gpudiag.run.verdict import Verdict
+from gpudiag.run import fenced, logs, memory_sampler, replay_task, traits, verdict
+from gpudiag.run.command import CommandResult, Stop
+from gpudiag.run.localize import Localized
+from gpudiag.run.settings import RunSettings
+from gpudiag.run.verdict import Conclusion
 from gpudiag.run.xids import Xids
 
 CHECKS_S = 120.0
 _HUNG = (
-    "See where its threads stand. One that waits on the GPU has a kernel that does not end, or a "
+    "Look at each thread's stack. One that waits on the GPU has a kernel that does not end, or a "
     "collective that another rank never joined."
 )
 
 
 @dataclass(frozen=True)
-class Context:
-    watch: Watch
+class RunContext:
+    settings: RunSettings
     folder: Path
     xids: Xids
     interruption: Interruption
@@ -45,33 +46,46 @@ class Context:
 
 
 class Postmortem:
-    def __init__(self, context: Context, ran: Ran) -> None:
+    def __init__(self, context: RunContext, ran: CommandResult) -> None:
         self._context, self._ran, self._node = context, ran, platform.node()
         self._failed = bool(ran.code) and not ran.signalled and not ran.unstarted
         self._diagnosis = logs.diagnosis(ran.outputs) if self._failed else None
         self._checked: Report | None = None
 
     def report(self) -> Report:
-        context, ran, seen = self._context, self._ran, fenced.Seen()
-        if (fence := context.watch.fence) and not ran.unstarted:
-            run = fenced.Run(ran, context.folder, self._failed, self._diagnosis)
-            seen = fenced.look(
-                fence, run, context.xids.addresses, lambda: context.interruption.signal
+        context, ran, seen = self._context, self._ran, fenced.FenceResults()
+        # Replays and checks are to see what the program saw, which a wrapper may have changed.
+        os.environ.update(
+            {k: v for k, v in (ran.loaded.variables or {}).items() if k != "PYTHONPATH"}
+        )
+        if (fence := context.settings.fence) and not ran.unstarted:
+            run = fenced.FencedRun(
+                fence,
+                context.settings.capture,
+                ran,
+                context.folder,
+                self._failed,
+                self._diagnosis,
+                context.xids.addresses,
             )
+            seen = fenced.results(run, self._replay)
         outcomes, caught, settled = dict(seen.outcomes), seen.caught, seen.settled
         open_question = bool(self._failed or caught) and not settled
         if open_question:
             self._diagnosis = seen.diagnosis or self._diagnosis
             self._checked = self._run_checks()
         checked = self._checked
-        if ran.census.uses_nvidia:
+        if ran.loaded.uses_nvidia:
             outcomes["memory"] = memory_sampler.outcome(context.folder)
-        if ran.census.uses_nvidia or context.xids.new:
+        if ran.loaded.uses_nvidia or context.xids.new:
             outcomes["xid"] = xids = self._xids()
             if caught and xids.status is Status.PASS:  # the fence has told of it, and better
                 outcomes["xid"] = replace(xids, findings=())
         results = {name: self._result(name, outcome) for name, outcome in outcomes.items()}
         decided = self._decide(results.get("xid")) if open_question else settled
+        if decided and (noted := results.get("xid")) and noted.status is Status.PASS:
+            same_step = (replace(each, action=decided.action) for each in noted.findings)
+            results["xid"] = replace(noted, findings=tuple(same_step))  # one next step, not two
         first = self._result("command", self._of_the_command(decided, caught))
         output = logs.end_of(ran.outputs) if self._failed else ""
         everything = [
@@ -90,35 +104,37 @@ class Postmortem:
             seed=context.request.seed,
             verdict=decide(everything, gaps, strict=False),
             gaps=tuple(gaps),
-            nodes=(Node(self._node, {**facts, **ran.census.facts()}),),
+            nodes=(Node(self._node, {**facts, **ran.loaded.facts()}),),
             devices=checked.devices if checked else (),
             results=tuple(everything),
         )
+
+    def _replay(self, found: Localized) -> Outcome | None:
+        context = self._context
+        return replay_task.replay(found, context.settings.capture, context.request, context.execute)
 
     def _result(self, name: str, outcome: Outcome) -> Result:
         return to_result(f"run.{name}", outcome, node=self._node)
 
     def _run_checks(self) -> Report | None:
-        context, census, diagnosis = self._context, self._ran.census, self._diagnosis
+        context, loaded, diagnosis = self._context, self._ran.loaded, self._diagnosis
         if (
-            not context.watch.checks
+            not context.settings.checks
             or context.interruption.signal
-            or not (diagnosis or census.users)
+            or not (diagnosis or loaded.users)
         ):
             return None
         name = diagnosis.failure_class if diagnosis else "timeout" if self._ran.stopped else None
         patterns, level = (classes()[name].checks, Level.STANDARD) if name else ((), Level.GATE)
-        # The checks are to see what the program saw, which a wrapper script may have changed.
-        os.environ.update({k: v for k, v in (census.variables or {}).items() if k != "PYTHONPATH"})
         on_the_cpu = (
-            "libOpenCL" in census.libraries and not census.uses_nvidia and name != "no-device"
+            "libOpenCL" in loaded.libraries and not loaded.uses_nvidia and name != "no-device"
         )
         request = replace(
             context.request,
             checks=select(CATALOGUE, patterns, level, provoke=False),
             deadline=CHECKS_S,
             allow_cpu=on_the_cpu,
-            options=Options(python=census.python, level=level),
+            options=Options(python=loaded.python, level=level),
         )
         return context.execute(request)
 
@@ -128,8 +144,8 @@ class Postmortem:
             return replace(outcome, status=Status.WARN)
         return outcome
 
-    def _decide(self, xids: Result | None) -> Verdict:
-        has_fence = bool(self._context.watch.fence)
+    def _decide(self, xids: Result | None) -> Conclusion:
+        has_fence = bool(self._context.settings.fence)
         decided = verdict.decide(self._diagnosis, self._checked, xids, fenced=has_fence)
         if (
             self._ran.stopped is Stop.TIMEOUT
@@ -139,15 +155,17 @@ class Postmortem:
             return replace(decided, action=_HUNG)
         return decided
 
-    def _of_the_command(self, decided: Verdict | None, caught: Finding | None) -> Outcome:
+    def _of_the_command(self, decided: Conclusion | None, caught: Finding | None) -> Outcome:
         ran, folder, diagnosis = self._ran, self._context.folder, self._diagnosis
         metrics: dict[str, Metric] = {"exit_code": ran.code}
         if ran.unstarted:
-            message = f"{self._context.watch.command[0]} cannot be run: {ran.unstarted.strerror}."
+            message = (
+                f"{self._context.settings.command[0]} cannot be run: {ran.unstarted.strerror}."
+            )
             action, mark = "Check its name, PATH and mode.", str(ran.unstarted.errno)
             finding = Finding("not-started", Blame.SETUP, message, action, mark)
             return Outcome(Status.FAIL, "it could not be started", (finding,), metrics)
-        metrics["driver_log"] = "" if self._context.watch.fence else logs.driver_log(folder)
+        metrics["driver_log"] = "" if self._context.settings.fence else logs.driver_log(folder)
         if not decided:
             if ran.code:
                 return replace(
@@ -155,7 +173,7 @@ class Postmortem:
                 )
             return passed("it ended with exit code 0", **metrics)
         ending = {
-            Stop.TIMEOUT: f"had not ended after {self._context.watch.timeout or 0:g} s",
+            Stop.TIMEOUT: f"had not ended after {self._context.settings.timeout or 0:g} s",
             Stop.FAULT: "was stopped, as it went on after the fault",
             None: f"ended with {ran.ending}",
         }[ran.stopped]

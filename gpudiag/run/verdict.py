@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from gpudiag.explain.confirm import Bearing, confirm
 from gpudiag.explain.diagnosis import Diagnosis
 from gpudiag.knowledge.advice import classes
-from gpudiag.model.report import Report
-from gpudiag.model.report import Verdict as Overall
+from gpudiag.model.report import Report, Verdict
 from gpudiag.model.result import Blame, Finding, Result, Status
 from gpudiag.model.strenum import StrEnum
 from gpudiag.report import summary
@@ -32,7 +31,7 @@ _CHECK_IT = "Run `gpudiag check --level deep` on the machine where it failed."
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Conclusion:
     blame: Blame
     action: str
     evidence: tuple[str, ...] = ()
@@ -49,11 +48,11 @@ def _worst(results: Sequence[Result], *blames: Blame) -> tuple[Result, Finding] 
 
 def decide(
     diagnosis: Diagnosis | None, checked: Report | None, xids: Result | None, *, fenced: bool
-) -> Verdict:
+) -> Conclusion:
     """A fault of the GPU's explains any failure. Otherwise the checks must bear the output out."""
     results = [*filter(None, [xids]), *(checked.results if checked else ())]
     if broken := _worst(results, Blame.HARDWARE):
-        return Verdict(
+        return Conclusion(
             Blame.HARDWARE, broken[1].action, (f"{broken[0].check}: {broken[1].message}",)
         )
     if not diagnosis:
@@ -69,35 +68,35 @@ def decide(
             else "No check was run."
         )
         if "memory" in usual.checks:  # a bad GPU fails in the same words
-            return Verdict(Blame.UNKNOWN, action if memory_error else _CHECK_IT, (why,))
-        return Verdict(diagnosis.blame, action, (why, "The verdict rests on the output alone."))
+            return Conclusion(Blame.UNKNOWN, action if memory_error else _CHECK_IT, (why,))
+        return Conclusion(diagnosis.blame, action, (why, "The verdict rests on the output alone."))
     if confirmation.verdict is Bearing.RULED_OUT:
         sound = f"{summary.conclusion(checked)} {confirmation.message}"
         if diagnosis.blame is Blame.HARDWARE:
-            return Verdict(Blame.UNKNOWN, _CHECK_IT, (sound,))
-        return Verdict(diagnosis.blame, action, (sound,))
+            return Conclusion(Blame.UNKNOWN, _CHECK_IT, (sound,))
+        return Conclusion(diagnosis.blame, action, (sound,))
     if confirmation.verdict is Bearing.CONFIRMED:
         finding = confirmation.finding
         said = f"The checks confirm it. {finding.message if finding else confirmation.message}"
         if not finding:
-            return Verdict(diagnosis.blame, action, (said,))
-        return Verdict(finding.blame, finding.action, (said,))
+            return Conclusion(diagnosis.blame, action, (said,))
+        return Conclusion(finding.blame, finding.action, (said,))
     other = f"The checks found another fault. {confirmation.message}"
     if diagnosis.blame is not Blame.CODE and (setup := _worst(results, Blame.SETUP, Blame.DRIVER)):
-        return Verdict(setup[1].blame, setup[1].action, (other,))
-    return Verdict(Blame.UNKNOWN, "Mend that fault first, and run the command again.", (other,))
+        return Conclusion(setup[1].blame, setup[1].action, (other,))
+    return Conclusion(Blame.UNKNOWN, "Fix that fault first, and run the command again.", (other,))
 
 
-def _without_a_clue(checked: Report | None) -> Verdict:
+def _without_a_clue(checked: Report | None) -> Conclusion:
     clue = "Its output names no GPU failure."
     if checked and (setup := _worst(checked.results, Blame.SETUP, Blame.DRIVER)):
-        return Verdict(
+        return Conclusion(
             Blame.UNKNOWN, setup[1].action, (clue, f"{setup[0].check}: {setup[1].message}")
         )
-    sound = checked and checked.verdict in (Overall.PASS, Overall.WARN)
+    sound = checked and checked.verdict in (Verdict.PASS, Verdict.WARN)
     action = "Start from the program's own message; nothing here points at the GPU."
     if checked and not sound:
         action = "Start from the program's own message, and run `gpudiag check`."
-    return Verdict(
+    return Conclusion(
         Blame.UNKNOWN, action, (clue, *([summary.conclusion(checked)] if checked else ()))
     )

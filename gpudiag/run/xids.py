@@ -49,4 +49,4 @@ class Xids:
             return passed("no Xid was logged while it ran", xids=0)
         slots = {d.pci.partition(".")[0]: d.id for d in reversed(devices) if d.pci}
         uptime = system.uptime_s(self._tree)
-        return xid.judge(xid.Observed((), uptime, slots), xid.Observed(self.new, uptime, slots))
+        return xid.judge(xid.XidLog((), uptime, slots), xid.XidLog(self.new, uptime, slots))

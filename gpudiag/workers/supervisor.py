@@ -30,6 +30,7 @@ class Attempt:
     value: Any = None  # as JSON
     raised: Raised | None = None
     output: str = ""
+    exit_code: int | None = None  # of a worker that ended before it answered
     limit: Limit | None = None  # of the host, if one was too tight when the probe failed
 
     @property
@@ -72,7 +73,7 @@ class Worker:
             self._loop.add_reader(descriptor, self._read, descriptor)
 
     async def run(self, order: Order, hang_timeouts: Mapping[str, float] | None = None) -> Attempt:
-        """The worker lives on only if the probe returned or raised.
+        """Run one probe. The worker lives on only if the probe returned or raised.
 
         `hang_timeouts` has other hang timeouts, for the places that begin with its keys.
         """
@@ -81,7 +82,8 @@ class Worker:
         self._unsent = line(order)
         await self._until(lambda: self._answer is not None)
         if self._answer is None:
-            return Attempt(await self._end(), output=str(self._transcript))
+            ending = await self._end()
+            return Attempt(ending, None, None, str(self._transcript), self._process.returncode)
         return self._answered(self._answer)
 
     def _answered(self, answer: Answer) -> Attempt:
@@ -90,7 +92,7 @@ class Worker:
         return Attempt(ending, answer.value, raised, str(self._transcript))
 
     def hurry(self) -> None:
-        """For a worker whose exit is of no interest, and whose driver has nothing to save."""
+        """Have the worker exit without clean-up, where its driver has nothing to save."""
         self._unsent = LEAVE
         self._send()
 
@@ -106,13 +108,13 @@ class Worker:
         return attempt
 
     def kill(self) -> None:
-        """The whole group: a compiler or linker may be running in it."""
+        """Kill the worker's whole group, since a compiler or linker may be running in it."""
         if self._process.returncode is None:  # not yet reaped, so the number is still its own
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     async def reap(self, seconds: float) -> bool:
-        """False where the process will not die, as when it is stuck in the kernel's driver."""
+        """Wait for the exit. Return False if the process is stuck, as in the kernel's driver."""
         waited = _Silence()
         while self._process.poll() is None and waited.seconds < seconds:
             await asyncio.sleep(0.002)
@@ -151,7 +153,7 @@ class Worker:
         return self._ending(How.EXITED if code >= 0 else How.SIGNAL, spell_exit(code))
 
     async def _until(self, done: Callable[[], bool], silence: float | None = None) -> None:
-        """Or until the worker exits, or leaves no breadcrumb for `silence` seconds, or hangs."""
+        """Wait until `done`, the worker's exit, a hang, or `silence` seconds with no breadcrumb."""
         self._silence = _Silence()
         while True:
             self._send()
@@ -160,7 +162,8 @@ class Worker:
             if done() or exited or self._silence.seconds > (silence or self._timeout):
                 return
             self._stirred.clear()
-            closing = len(self._readers) < 2
+            # A closed pipe means that the exit is near, unless the worker has become a script.
+            closing = not self._readers or (len(self._readers) < 2 and self._silence.seconds < 1)
             timer = self._loop.call_later(0.002 if closing else 0.05, self._stirred.set)
             await self._stirred.wait()
             timer.cancel()

@@ -156,8 +156,8 @@ def test_an_xid_during_the_run_fails(gpudiag, with_log):
     ],
 )
 def test_a_new_xid(number, checked, status):
-    after = xid.Observed((Xid(number, "0000:01:00", 5, 1.0, 1),), 2.0, checked)
-    assert xid.judge(xid.Observed((), 1.0, checked), after).status == status
+    after = xid.XidLog((Xid(number, "0000:01:00", 5, 1.0, 1),), 2.0, checked)
+    assert xid.judge(xid.XidLog((), 1.0, checked), after).status == status
 
 
 def test_a_failure_from_before_the_run_outlives_the_deadline(gpudiag, with_nvml):

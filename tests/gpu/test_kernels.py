@@ -22,7 +22,17 @@ def kernel(gpudiag, file, line, *more):
 @pytest.mark.parametrize("bug", [False, True], ids=["sound", "bug"])
 @pytest.mark.parametrize("name", corpus.CASES)
 def test_the_corpus_on_cuda(gpudiag, name, bug):
-    corpus.assert_right(gpudiag, name, "cu", bug)
+    report = corpus.assert_right(gpudiag, name, "cu", bug)
+    if bug and name in corpus.OVERRUNS:
+        # The fence aligns a buffer to 16 bytes, and a read of the gap after it does not fault.
+        options = ("--capture", "out", *(("--fence-align", "1") if name == "pixels" else ()))
+        fenced = corpus.fenced(gpudiag, "cu", bug, name, options=options)
+        assert corpus.found(fenced).split()[:4] == corpus.found(report).split()[:4]
+        assert corpus.message(report).removeprefix("The kernel")[:40] in corpus.message(fenced)
+
+
+def test_the_fence_passes_every_sound_kernel(gpudiag):
+    assert corpus.fenced(gpudiag, "cu", False, *corpus.CASES)["verdict"] == "pass"
 
 
 @pytest.mark.parametrize(("name", "bug"), [("add", True), ("copy4", False), ("reverse", True)])
@@ -82,7 +92,7 @@ def test_ptx(gpudiag):
 
 def test_a_cubin_is_searched_and_shrunk(gpudiag):
     capability = gpudiag.check("setup.ptx").report["devices"][0]["capability"]
-    text = sources.load(str(corpus.FOLDER / "kernels.cu"), "", ["BUG=0"], []).text
+    text = sources.load(str(corpus.FOLDER / "kernels.cu"), "", ["BUG=0"], []).source
     cubin = gpudiag.folder / "kernels.cubin"
     cubin.write_bytes(nvrtc.compile_for(Source("k.cu", text), int(capability.replace(".", ""))))
     line = "--name slope --global n --local 256 float32[min(n,700)] float32[n] int32=n"

@@ -61,7 +61,11 @@ def test_what_does_not_fit_is_refused(kernel, line, says):
 def test_an_invalid_launch_gets_one_that_works(kernel, launch, says):
     line = f"{ADD} int32=0 {launch}"
     done = kernel(line, "--export", "bug.py")
-    assert (done.code, says in done.words, "fails alike" in done.words) == (1, True, True)
+    assert (done.code, says in done.words, "reproduces the failure" in done.words) == (
+        1,
+        True,
+        True,
+    )
     assert kernel(line, *done.words.split("Next: Use ")[1].split(", which")[0].split()).code == 0
 
 
@@ -191,7 +195,7 @@ def test_the_deadline_stops_a_kernel_that_does_not_end(gpudiag):
 
 
 def test_a_deadline_keeps_what_was_found_before_it(gpudiag, kernel):
-    stall = "        unit, end = self._unit"
+    stall = "        # Each step of the fence"
     gpudiag.damage(
         "replay/bounds.py", stall, f"        await __import__('asyncio').sleep(99)\n{stall}"
     )

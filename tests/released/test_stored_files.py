@@ -4,10 +4,7 @@ Never regenerate them. Binary files are kept as hex, and paths of the machine we
 """
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,7 +12,7 @@ import pytest
 from gpudiag.model.codec import encode
 from gpudiag.report.formats import FORMATS, Look, render
 from gpudiag.report.read import read
-from tests.support.product import ROOT
+from tests.support import corpus
 
 RELEASE = Path(__file__).parent / "c1a9570"
 REPORTS = RELEASE / "reports"
@@ -58,26 +55,21 @@ def test_a_case_file_finds_what_it_found(gpudiag):
     assert findings(new) == findings(old) != []
 
 
-def replay(name, folder, environ):
-    """Replay a stored capture with today's script."""
-    shutil.copytree(RELEASE / "captures" / name, folder)
+@pytest.mark.parametrize(
+    ("name", "found"),
+    [
+        ("opencl", "out-of-bounds x read end 1"),
+        ("opencl-with-data", "out-of-bounds x read end"),
+        ("cuda", "out-of-bounds arg2 write end 24"),
+    ],
+)
+def test_a_capture_shows_its_fault_and_gives_a_reproducer(gpudiag, host_cuda, name, found):
+    folder = shutil.copytree(RELEASE / "captures" / name, gpudiag.folder / name)
     for path in folder.glob("*.hex"):
         path.with_suffix("").write_bytes(bytes.fromhex(path.read_text()))
-    api = json.loads((folder / "launch.json").read_text())["api"]
-    if api == "cuda":  # the stand-in driver has the kernel's code, and reads none from the file
+    if name == "cuda":  # the stand-in driver has the kernel's code, and reads none from the file
         (folder / "kernel.cubin").write_bytes(b"\x7fELF")
-    shutil.copy(ROOT / f"gpudiag/run/scripts/replay_{api}.py", folder / "repro.py")
-    environ = {name: os.fspath(value) for name, value in environ.items()}
-    command = [sys.executable, folder / "repro.py"]
-    return subprocess.run(command, env=environ, capture_output=True, text=True, check=False)
-
-
-@pytest.mark.parametrize("name", ["opencl", "opencl-with-data"])
-def test_an_opencl_capture_reproduces_its_fault(gpudiag, name):
-    assert replay(name, gpudiag.folder / name, gpudiag.environ).returncode == -11
-
-
-def test_a_cuda_capture_reproduces_its_fault(gpudiag, host_cuda):
-    done = replay("cuda", gpudiag.folder / "cuda", {**gpudiag.environ, **host_cuda})
-    assert done.returncode == 1
-    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in done.stdout + done.stderr
+    environ = host_cuda if name == "cuda" else {}
+    done = gpudiag("kernel", folder, "--export", "bug.py", "--format=json", env=environ)
+    assert corpus.found(done.report).startswith(found)
+    assert done.result("kernel.export")["status"] == "pass"

@@ -10,14 +10,26 @@ from tests.support import corpus
 
 @pytest.mark.parametrize("bug", [False, True], ids=["sound", "bug"])
 @pytest.mark.parametrize("name", corpus.CASES)
-def test_on_pocl(gpudiag, name, bug):
-    corpus.assert_right(gpudiag, name, "cl", bug)
+def test_kernel_and_the_fence_find_the_same_on_pocl(gpudiag, name, bug):
+    report = corpus.assert_right(gpudiag, name, "cl", bug)
+    if bug and name in corpus.OVERRUNS:
+        fenced = corpus.fenced(gpudiag, "cl", bug, name)
+        assert corpus.found(fenced) == corpus.found(report)
+        assert corpus.message(report).removeprefix("The kernel") in corpus.message(fenced)
+
+
+def test_the_fence_passes_every_sound_kernel(gpudiag):
+    report = corpus.fenced(gpudiag, "cl", False, *corpus.CASES)
+    assert (report["verdict"], report["results"][1]["metrics"]["launches"]) == (
+        "pass",
+        len(corpus.CASES),
+    )
 
 
 @pytest.mark.parametrize("before", ["", read("mirror_order.h").text + read("host_headers.h").text])
 def test_the_cuda_form_compiles(before):
     program = sources.load(str(corpus.FOLDER / "kernels.cu"), "add", ["BUG=1"], [])
-    assert b".text.countdown" in nvrtc.compile_for(Source("k.cu", before + program.text), 90)
+    assert b".text.countdown" in nvrtc.compile_for(Source("k.cu", before + program.source), 90)
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind, which .ci/run installs")

@@ -1,4 +1,5 @@
 import asyncio
+import math
 import random
 
 import numpy as np
@@ -9,11 +10,11 @@ from hypothesis import strategies as st
 from gpudiag import kernels
 from gpudiag.backends.cuda import nvrtc
 from gpudiag.kernel import arithmetic, search
-from gpudiag.replay import sanitizers, sources, traits
-from gpudiag.replay.case import BadCase, Case, Program
+from gpudiag.launch.record import BadLaunch
+from gpudiag.replay import cuda_names, sanitizers, sources, traits
 from gpudiag.replay.conditionals import live
-from gpudiag.replay.reduce import narrow
-from gpudiag.replay.runner import compare, cuda_names
+from gpudiag.replay.reduce import Reduction, lower_size, narrow
+from gpudiag.replay.runner import compare
 from gpudiag.workers.pipes import Transcript
 from tests.support.corpus import FOLDER
 
@@ -30,7 +31,7 @@ def test_arithmetic(text, value):
     ["__import__('os')", "n.real", "9**9**9", "1<<10**9", "1/0", "0.5", "'a'", "(" * 200, "[1]"],
 )
 def test_anything_else_is_refused(text):
-    with pytest.raises(BadCase):
+    with pytest.raises(BadLaunch):
         arithmetic.integer(text, {"n": 1})
 
 
@@ -42,19 +43,23 @@ def test_narrowing_is_exact_with_few_failures(boundary):
         failures.extend([value] * (value >= boundary))
         return value >= boundary
 
-    assert asyncio.run(narrow(fails, 0, 4096, failures=3, seconds=99)) == (boundary - 1, boundary)
+    assert asyncio.run(narrow(fails, 0, 4096, failures=3, deadline=math.inf)) == (
+        boundary - 1,
+        boundary,
+    )
     assert len(failures) <= 3
 
 
 def test_shrinking_finds_the_smallest_where_failures_come_and_go():
-    async def fails(values):
-        return values["n"] % 100 == 37 and values["m"] > 5
+    asked = []
 
-    ranges = {"n": (1, 9000), "m": (1, 99)}
-    assert asyncio.run(search.shrink({"n": 8137, "m": 64}, ranges, fails)) == (
-        {"n": 37, "m": 6},
-        True,
-    )
+    async def fails(sizes):
+        asked.append(sizes)
+        return sizes[0] % 100 == 37 and sizes[1] > 5
+
+    reduction = Reduction((8137, 64), fails, seconds=99)
+    assert asyncio.run(reduction.run(lower_size(0, 1), lower_size(1, 1)))
+    assert (reduction.best, len(asked)) == ((37, 6), len(set(asked)))
 
 
 def test_edges_come_first():
@@ -72,9 +77,8 @@ def test_edges_come_first():
     ],
 )
 def test_only_atomics_may_reorder_and_round(other, has_atomics, differs):
-    case = Case(Program("k.cl", "k", ""), (1000, 1, 1), None, 1, ())
     a, b = ({0: np.array(values, np.float32)} for values in ([1, 2, 1e3], other))
-    assert bool(compare.difference(a, b, case, a, has_atomics=has_atomics)) is differs
+    assert bool(compare.mismatch(a, b, 1000, a, has_atomics=has_atomics)) is differs
 
 
 @pytest.mark.parametrize("language", ["cl", "cu"])
@@ -91,10 +95,10 @@ def test_cuda_kernels_and_their_parameters_are_named_from_the_source():
     )
     cubin = nvrtc.compile_for(kernels.Source("k.cu", text), 90)
     assert cuda_names.symbol_for("a::k", cubin) == "_ZN1a1kEPfi"
-    with pytest.raises(BadCase, match="Several kernels"):
+    with pytest.raises(BadLaunch, match="Several kernels"):
         cuda_names.symbol_for("k", cubin)
     found = cuda_names.parameters((FOLDER / "kernels.cl").read_text(), "scale", [8, 4])
-    assert [(each.name, each.role) for each in found] == [("x", "buffer"), ("n", "scalar")]
+    assert [(each.name, each.kind) for each in found] == [("x", "buffer"), ("n", "scalar")]
     assert cuda_names.sizes_in_ptx(kernels.read("gemv.ptx").text, "gemv") == [8, 8, 8, 4, 4]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,8 @@ import textwrap
 
 import numpy as np
 import pytest
+
+from tests.support import corpus
 
 START = '''
 import numpy as np, pyopencl as cl, pyopencl.array, pyopencl.tools
@@ -69,6 +72,32 @@ def test_a_read_of_one_element_too_many(fenced, watch):
         watch.line("x"),
     )
     assert (metrics["buffer_bytes"], metrics["offset"]) == (4004, 4004)
+    said = "The kernel add reads 1 element past the end of `x` (argument 1, float32[1001])."
+    assert (done.finding()["message"][: len(said)], done.finding()["argument"]) == (said, "x")
+
+
+def test_a_write_of_a_poison_value_before_a_buffer_is_found(fenced):
+    source = "kernel void k(global uchar *bytes) { bytes[-1] = 0xA5; }"
+    done = fenced(f"cl.Program(context, {source!r}).build().k(queue, (1,), None, y)")
+    assert "writes 1 element before the start of `bytes`" in done.finding()["message"]
+
+
+def test_the_markdown_report_holds_a_reproducer_that_runs_alone(fenced, gpudiag, watch):
+    done = watch(START + OVERRUN, "--capture", "out", "--no-checks")
+    assert done.result("run.capture")["metrics"]["confirmed"]
+    markdown = gpudiag("report", "show", "report.json", "--format", "markdown").out
+    script = re.search(r"(?s)```python\n(.*?\n)```", markdown)[1]
+    assert len(script.splitlines()) < 140
+    replay = subprocess.run(
+        [sys.executable, "-c", script], env=gpudiag.environ, stdout=subprocess.PIPE
+    )
+    assert replay.returncode == -signal.SIGSEGV
+    assert (
+        b"Launching add, to show this: The kernel reads 1 element past the end of `x`"
+        in replay.stdout
+    )
+    again = gpudiag("kernel", "out", "--format", "json")
+    assert corpus.found(again.report) == "out-of-bounds x read end 1"
 
 
 def test_the_reproducer_stands_alone_and_holds_no_data(fenced, gpudiag):
@@ -87,6 +116,7 @@ def test_a_bad_index_from_data_keeps_only_the_indexes(fenced, gpudiag):
     done = fenced(body, "--capture", "out")
     assert [path.name for path in gpudiag.folder.glob("out/*.bin")] == ["buffer-1.bin"]
     assert "still holds 8 B of your data" in done.words
+    assert "reproducer" not in done.result("run.capture")["metrics"]
 
 
 @pytest.mark.parametrize(("options", "code"), [((), 1), (("--fence-edge", "start"), 139)])
@@ -96,7 +126,7 @@ def test_a_write_before_the_start(fenced, options, code):
 
 
 def test_canaries_serve_where_there_are_no_guard_pages(fenced, gpudiag):
-    gpudiag.damage("inject/python/opencl/shadows.py", 'host.raw[4:8] == b"mark"', "False")
+    gpudiag.damage("standalone/opencl.py", "return in_place", "return False")
     assert "show only writes" in fenced(OVERRUN).result("run.fence")["summary"]
     done = fenced("put(queue, (1,), None, y, np.int32(1030))", "--capture", "out")
     assert done.result("run.fence")["metrics"]["offset"] == 4120
@@ -143,7 +173,8 @@ def test_a_released_buffer(fenced, watch):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "says"), [("(2500, 6), (2500, 6)", "15,000 threads"), ("(100,), (64,)", "up to 128")]
+    ("sizes", "says"),
+    [("(2500, 6), (2500, 6)", "15,000 threads"), ("(100,), (64,)", "global size (128)")],
 )
 def test_a_refused_launch_gets_its_limit(fenced, sizes, says):
     done = fenced(f"add(queue, {sizes}, x, y, np.int32(1))")
@@ -178,8 +209,8 @@ def test_headers_of_the_user_go_into_the_reproducer(fenced, gpudiag):
     assert "FAR 5000" in (gpudiag.folder / "out/kernel.cl").read_text()
 
 
-def test_a_replay_that_does_not_fail_alike_is_no_reproducer(fenced, gpudiag):
-    gpudiag.damage("run/scripts/replay_opencl.py", "writable * roomy", "writable")
+def test_a_script_that_does_not_show_the_fault_is_no_reproducer(fenced, gpudiag):
+    gpudiag.damage("replay/export.py", "slack={defect.gap}", "slack=4096")
     done = fenced(OVERRUN, "--capture", "out")
     assert done.finding("run.capture")["code"] == "not-reproduced"
     assert {"unconfirmed.py", "repro.py"} & {*os.listdir(gpudiag.folder / "out")} == {
@@ -207,7 +238,9 @@ def test_what_was_not_watched_is_not_called_clean(fenced, body, code):
 
 
 def test_a_buffer_with_no_room_for_its_copy_is_not_called_clean(fenced, gpudiag):
-    gpudiag.damage("inject/python/opencl/shadows.py", "nbytes + 2 * reach, 0,", "1 << 62, 0,")
+    gpudiag.damage(
+        "inject/python/opencl/guarded_copy.py", "1 << 32, 16 * mmap.PAGESIZE", "1 << 61, 1 << 61"
+    )
     done = fenced("""
         put(queue, (1,), None, y, np.int32(0))
         cl.enqueue_copy(queue, result := np.empty(1, "float32"), y)

@@ -1,10 +1,14 @@
 """The test set of kernels, each sound and with one bug: tests/replay/corpus."""
 
+import json
+import sys
+
 from gpudiag.knowledge import parse_toml
 from tests.support.product import ROOT
 
 FOLDER = ROOT / "tests/replay/corpus"
 CASES = parse_toml((FOLDER / "cases.toml").read_text())
+OVERRUNS = [name for name, (_, finding) in CASES.items() if finding.startswith("out-of-bounds")]
 
 
 def words(line):
@@ -39,7 +43,7 @@ def found(report):
 
 
 def assert_right(gpudiag, name, language, bug):
-    """With the bug, the exported script must fail alike too."""
+    """With the bug, the exported script must reproduce the failure too. Return the report."""
     done = gpudiag(*arguments(name, language, bug), *(["--export", "bug.py"] if bug else []))
     assert done.code == int(bug), done.err or [
         result["summary"] for result in done.report["results"]
@@ -51,3 +55,18 @@ def assert_right(gpudiag, name, language, bug):
         assert done.result("kernel.export")["status"] == "pass", done.result("kernel.export")[
             "summary"
         ]
+    return done.report
+
+
+def fenced(gpudiag, language, bug, *names, options=()):
+    """Run the kernels in a program of pyopencl or CuPy, under `run --fence`."""
+    program = sys.executable, "-m", "tests.support.corpus_program", language, int(bug), *names
+    # A read before a buffer faults only where the fence is at the start.
+    edge = "start" if bug and "read start" in CASES[names[0]][1] else "end"
+    words = "run", "--fence-edge", edge, "--no-checks", "-o", "run.json", *options, "--", *program
+    gpudiag.start(*words).communicate(timeout=300)  # the program may end with a traceback
+    return json.loads((gpudiag.folder / "run.json").read_text())
+
+
+def message(report):
+    return next(f["message"] for result in report["results"] for f in result["findings"])

@@ -23,13 +23,13 @@ _WORST_FIRST = {Status.FAIL: failed, Status.WARN: warned, Status.PASS: noted}
 
 
 @dataclass(frozen=True)
-class Observed:
+class XidLog:
     xids: tuple[Xid, ...]
     uptime_s: float | None
     checked: dict[str, str]  # PCI slot: id, for the GPUs that this run checks
 
 
-def probe(bench: Bench) -> Observed:
+def probe(bench: Bench) -> XidLog:
     tree, gpus = Tree(bench.environ), bench.inventory.nvidia_gpus
     if not (gpus or any(card.vendor == pci.NVIDIA for card in pci.cards(tree))):
         raise Absent("there is no NVIDIA GPU")
@@ -38,7 +38,7 @@ def probe(bench: Bench) -> Observed:
     except OSError as error:
         raise Absent(f"the kernel's log cannot be read (/dev/kmsg: {error.strerror})") from error
     checked = {gpu.pci.partition(".")[0]: gpu.id for gpu in gpus if gpu.chosen and gpu.pci}
-    return Observed(xids, system.uptime_s(tree), checked)
+    return XidLog(xids, system.uptime_s(tree), checked)
 
 
 def _ago(seconds: float) -> str:
@@ -47,7 +47,7 @@ def _ago(seconds: float) -> str:
     return f"{counted(round(seconds / length), unit)} ago"
 
 
-def _weigh(xid: Xid, seen: Observed, *, new: bool) -> tuple[Status, Finding]:
+def _weigh(xid: Xid, seen: XidLog, *, new: bool) -> tuple[Status, Finding]:
     error = error_codes.xid(xid.number)
     age = None if seen.uptime_s is None else max(0.0, seen.uptime_s - xid.uptime_s)
     serious = error.grave or error.blame is Blame.HARDWARE
@@ -68,7 +68,7 @@ def _weigh(xid: Xid, seen: Observed, *, new: bool) -> tuple[Status, Finding]:
     return status, Finding(f"xid-{xid.number}", error.blame, message, error.action)
 
 
-def judge(before: Observed, after: Observed) -> Outcome:
+def judge(before: XidLog, after: XidLog) -> Outcome:
     last = max((xid.sequence for xid in before.xids), default=-1)
     relevant = [xid for xid in after.xids if error_codes.xid(xid.number).role is not Role.HARMLESS]
     metrics = {"xids": sum(xid.count for xid in after.xids)}

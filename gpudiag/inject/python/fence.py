@@ -10,10 +10,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import NoReturn
 
+from .event_writer import EventWriter
 from .imports import after_import
-from .journal import EventWriter
 
-# By the framework's module: ours, and its function.
+# For each framework's module: our module that fences it, and the function to call there.
 _HOOKS = {
     "torch": (".cuda.on_torch", "install"),
     "cupy": (".cuda.on_cupy", "install"),
@@ -31,7 +31,7 @@ def _hook(events: EventWriter, name: str) -> Callable[[ModuleType], None]:
             getattr(importlib.import_module(ours, __package__), function)(module, events)
         except Exception as error:  # noqa: BLE001 - the program's own import must go on
             version = getattr(sys.modules[name.partition(".")[0]], "__version__", "")
-            events.gap("unknown-version", f"{name.partition('.')[0]} {version}: {error}")
+            events.coverage_gap("unknown-version", f"{name.partition('.')[0]} {version}: {error}")
 
     return install
 
@@ -60,11 +60,11 @@ def install(folder: str) -> None:
         while at_the_end:
             at_the_end.pop()()
         if not (events.counts or events.uses_cuda) and _has_a_cuda_context():
-            events.gap("other-framework")
+            events.coverage_gap("other-framework")
         events.totals()
 
     def finish_and_leave(status: int) -> NoReturn:
-        """This is how multiprocessing ends a child."""
+        """Replace os._exit, with which multiprocessing ends a child."""
         try:
             finish()
         finally:

@@ -7,7 +7,7 @@ import sys
 import threading
 from types import FrameType
 
-Place = tuple[str, int]  # file and line
+from ..events import Place
 
 _FRAMEWORKS = {"torch", "triton", "cupy", "cupyx", "numba", "numba_cuda", "cuda", "numpy"}
 _FRAMEWORKS |= {"pyopencl", "pytools", __name__.partition(".")[0]}
@@ -27,7 +27,7 @@ def _is_the_users(frame: FrameType) -> bool:
 
 
 def here(frame: FrameType | None = None) -> Place | None:
-    """It runs for every allocation, so it starts above its caller, which is ours."""
+    """Return the user's innermost line. To save time, the search skips the agent's own caller."""
     frame = frame or sys._getframe(1).f_back
     while frame:
         file = frame.f_code.co_filename

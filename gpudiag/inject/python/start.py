@@ -1,17 +1,15 @@
-"""What every Python process tells of itself. It is on the path of each start, so imports little."""
+"""Describe each Python process to gpudiag. This runs at every start, so it imports little."""
 
 import atexit
 import contextlib
 import os
 import sys
 
-STACKS_SIGNAL = 61  # a real-time signal, which programs seldom use
-# Files that the parent leaves.
-STACKS_WANTED, VARIABLES_WANTED, SETTINGS = "stacks-wanted", "variables-wanted", "settings.json"
+from ..files import SETTINGS, STACKS_SIGNAL, STACKS_WANTED, VARIABLES_WANTED
 
 
 def _leave(folder: str, suffix: str, data: bytes) -> None:
-    """The folder is gone where a process outlives gpudiag."""
+    """Write a file for gpudiag. The folder is gone if the process has outlived gpudiag."""
     with contextlib.suppress(OSError), open(f"{folder}/{os.getpid()}.{suffix}", "wb") as file:
         file.write(data)
 
@@ -30,7 +28,7 @@ def _introduce(folder: str) -> None:
 
 
 def _leave_libraries(folder: str) -> None:
-    """A short life can fall between two of the parent's looks."""
+    """List the libraries at exit, since gpudiag's polling can miss a short process."""
     with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
         _leave(folder, "maps", b"".join(line for line in maps if b" r-xp " in line))
     with contextlib.suppress(OSError), open(f"{folder}/{VARIABLES_WANTED}", "rb") as names:

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gpudiag.replay.case import Case
-from gpudiag.replay.protocol import Difference
+from gpudiag.replay.protocol import Mismatch
 from gpudiag.replay.runner.data import Array
 
 Results = Mapping[int, Array]
@@ -16,14 +15,14 @@ def _largest(values: Array) -> float:
     return float(np.abs(values[np.isfinite(values)]).max(initial=0))
 
 
-def _unequal(a: Array, b: Array, case: Case, inputs: Results, *, has_atomics: bool) -> Array:
+def _unequal(a: Array, b: Array, threads: int, inputs: Results, *, has_atomics: bool) -> Array:
     unequal: Array = (a != b) & ~((a != a) & (b != b))
     if not (has_atomics and unequal.any()):
         return unequal
     if a.dtype.kind in "fc":
         # Sums in another order. Errors grow with the root of the number of terms; and where terms
         # cancel, it is their size that counts, not the sum's.
-        terms = math.sqrt(max(case.thread_count, *(len(each) for each in inputs.values())))
+        terms = math.sqrt(max(threads, *(len(each) for each in inputs.values())))
         scale = max(
             _largest(a), *(_largest(each) for each in inputs.values() if each.dtype.kind in "fc")
         )
@@ -37,13 +36,15 @@ def _unequal(a: Array, b: Array, case: Case, inputs: Results, *, has_atomics: bo
     return unequal
 
 
-def difference(
-    a: Results, b: Results, case: Case, inputs: Results, *, has_atomics: bool
-) -> Difference | None:
+def mismatch(
+    a: Results, b: Results, threads: int, inputs: Results, *, has_atomics: bool
+) -> Mismatch | None:
     for number, first in a.items():
         if first.tobytes() != b[number].tobytes():
-            (places,) = _unequal(first, b[number], case, inputs, has_atomics=has_atomics).nonzero()
+            (places,) = _unequal(
+                first, b[number], threads, inputs, has_atomics=has_atomics
+            ).nonzero()
             if len(places):
                 at = int(places[0])
-                return Difference(number, len(places), at, (str(first[at]), str(b[number][at])))
+                return Mismatch(number, len(places), at, (str(first[at]), str(b[number][at])))
     return None

@@ -1,50 +1,53 @@
-"""What the buffers hold before a launch."""
+"""What the buffers hold before a launch. Reproducers take these functions too."""
 
-import math
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudiag.replay.case import Arg, Case, Fill
+from gpudiag.launch.record import BufferSpec
 
 Array = NDArray[Any]
-GARBAGE = 4  # the kinds that `garbage` gives
-_CANARIES = (1, 2, 5, 11, 19, 29, 43, 59)  # none is the sum or product of two others
 
 
-def initial(case: Case, number: int) -> Array:
-    """export.py spells out the same."""
-    arg = case.args[number]
-    if arg.fill is Fill.RANDOM:
-        rng = np.random.default_rng([case.seed, number])
-        if arg.is_float:
-            return rng.uniform(arg.low, arg.high, arg.count).astype(arg.dtype)
-        return rng.integers(int(arg.low), int(arg.high), arg.count, arg.dtype, endpoint=True)
-    if arg.fill is Fill.RANGE:
-        return np.arange(arg.count).astype(arg.dtype)
-    if arg.file:
-        stored: Array = np.load(arg.file, mmap_mode="r")
-        return stored.ravel("K")[: arg.count].astype(arg.dtype)
-    return np.full(arg.count, arg.low, arg.dtype)
+def random_values(dtype: str, count: int, low: Any, high: Any, seed: Sequence[int]) -> Array:
+    rng = np.random.default_rng(seed)
+    if np.dtype(dtype).kind in "fc":
+        return rng.uniform(low, high, count).astype(dtype)
+    return rng.integers(int(low), int(high), count, dtype, endpoint=True)
 
 
-def garbage(arg: Arg, kind: int) -> Array:
-    """Zeros, as fresh memory often is; small numbers; large ones; and negative ones."""
-    if kind < 2:
-        return np.full(arg.count, kind * 1.5 if arg.is_float else kind, arg.dtype)
-    return np.full(arg.nbytes, 0x5A if kind == 2 else 0xC5, np.uint8).view(arg.dtype)
+def from_npy(file: Any, dtype: str, count: int) -> Array:
+    stored: Array = np.load(file)
+    return stored.ravel("K")[:count].astype(dtype)
 
 
-def canary(arg: Arg, number: int, kind: int) -> bytes:
-    """Each buffer's own, so that a copy from beside one buffer to beside another shows.
+def initial(buffer: BufferSpec) -> Array:
+    """export.py writes the same as expressions."""
+    dtype, fill = buffer.dtype or "uint8", buffer.fill
+    if buffer.data and fill and fill.kind == "npy":
+        return from_npy(buffer.data, dtype, buffer.count)
+    if buffer.data:
+        return np.frombuffer(Path(buffer.data).read_bytes(), dtype)
+    if fill and fill.kind == "random":
+        return random_values(dtype, buffer.count, fill.low, fill.high, fill.seed)
+    if fill and fill.kind == "range":
+        return np.arange(buffer.count).astype(dtype)
+    return np.full(buffer.count, fill.low if fill else 0, dtype)
 
-    Integers of kinds 0 and 1 are small, so that a kernel which takes one for an index goes no
-    further astray. No one kind will do: a kernel may happen to write the very value that is there.
-    """
-    own = _CANARIES[number % len(_CANARIES)]
-    if arg.is_float:
-        value: float = (own * 1.375, -math.sqrt(own + 0.3), 0.0)[kind]
-    else:
-        value = (own, 0, -60 - own)[kind]
-    return np.array(value).astype(arg.dtype).tobytes()
+
+def garbage(like: Array) -> list[Array]:
+    """Return zeros, as fresh memory often is; small numbers; large ones; and negative ones."""
+    patterns = (np.full(like.nbytes, byte, np.uint8).view(like.dtype) for byte in (0x5A, 0xC5))
+    return [np.zeros_like(like), np.full_like(like, 1.5), *patterns]
+
+
+def only_what_was_written(
+    outputs: Sequence[Array], fills: Sequence[Array], unit: int
+) -> list[Array]:
+    """Zero the pieces of `unit` bytes that every run left as they were: they are no result."""
+    after, before = ([each.view(f"V{unit}") for each in arrays] for arrays in (outputs, fills))
+    untouched = np.all([a == b for a, b in zip(after, before, strict=True)], axis=0)
+    return [np.where(untouched, before[0], each).view(outputs[0].dtype) for each in after]

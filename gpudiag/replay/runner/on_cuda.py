@@ -1,80 +1,85 @@
 """The user's kernel on a CUDA device."""
 
+import contextlib
+import functools
+import math
 import os
 import re
+import shlex
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from gpudiag import kernels
 from gpudiag.backends.cuda import api, nvrtc
 from gpudiag.backends.cuda.context import CudaContext
-from gpudiag.backends.cuda.memory import CudaBuffer
 from gpudiag.backends.cuda.module import CudaKernel, CudaModule
 from gpudiag.backends.errors import Absent, Blocked, DriverError
-from gpudiag.backends.protocol import Fence
+from gpudiag.backends.protocol import Context, Fence
 from gpudiag.host.process import available_bytes
-from gpudiag.replay import sources, traits
-from gpudiag.replay.case import BadCase, Case, Program
-from gpudiag.replay.cuda_source import HEADERS, instantiation, toolkit_options
-from gpudiag.replay.protocol import MARGIN, Placement, Signature
-from gpudiag.replay.runner import cuda_names
-from gpudiag.replay.runner.placing import Placed, in_space
-from gpudiag.replay.runner.spaces import CudaCopies, CudaSpace
+from gpudiag.launch.limits import LaunchLimits
+from gpudiag.launch.record import BadLaunch, Launch
+from gpudiag.replay import cuda_names, cuda_source, sources, traits
+from gpudiag.replay.protocol import KernelInfo, Placement
+from gpudiag.replay.runner.placing import place
+from gpudiag.standalone import cuda
+from gpudiag.standalone.buffers import GuardedBuffer
+
+_UNLOADABLE = re.compile("INVALID_(PTX|IMAGE|SOURCE)|NO_BINARY|UNSUPPORTED_PTX|NOT_FOUND")
+_SEES_THE_ORDER = re.compile(r"%tid|%ctaid|cluster")  # whatever threadIdx is defined as
+_LONGEST_LOG = 4000
 
 
-class CudaRig:
-    def __init__(self, context: CudaContext, program: Program) -> None:
-        self._context, self._program = context, program
-        self._kernels: dict[bool, CudaKernel] = {}
-        self._space = (
-            CudaSpace(context.device, context.stream) if context.fence is Fence.UNMAPPED else None
-        )
-        image = self._image(mirrored=False)
-        self._symbol = cuda_names.symbol_for(program.kernel, image)
-        kernel = self._kernels[False] = self._load(image)
-        text = program.text
-        self.signature = Signature(
+class CudaProgram:
+    copying = contextlib.nullcontext  # `api.call` raises the right errors already
+
+    def __init__(self, context: Context, launch: Launch) -> None:
+        assert isinstance(context, CudaContext)
+        self._context, self._launch, self._symbol = context, launch, launch.kernel
+        if context.fence is Fence.CANARY and any(b.guard == "freed" for b in launch.buffers):
+            raise Blocked("this GPU cannot unmap a buffer, which a use after free needs")
+        self._kernels = {False: (kernel := self._load(self._image(mirrored=False)))}
+        self.info = KernelInfo(
             symbol=self._symbol,
-            parameters=cuda_names.parameters(text, self._symbol, self._sizes(kernel)),
-            limits=context.limits,
-            max_threads=kernel.max_threads,
-            required_block=None,
-            static_shared=kernel.static_shared,
+            parameters=cuda_names.parameters(launch.source, self._symbol, self._sizes(kernel)),
+            limits=self._limits(kernel),
             fence=context.fence,
-            has_atomics=traits.has_atomics(program),
-            can_mirror=program.is_source and not re.search(r"%tid|%ctaid|cluster", text),
+            has_atomics=traits.has_atomics(launch),
+            can_mirror=launch.is_source and not _SEES_THE_ORDER.search(launch.source),
             memory=min(context.free_memory() * 9 // 10, available_bytes() // 6),
         )
 
     def _image(self, *, mirrored: bool, as_ptx: bool = False) -> bytes:
-        program = self._program
-        if not program.is_source:
-            return program.text.encode() or sources.read(program.path)
-        text = kernels.read("mirror_order.h").text * mirrored + program.text
-        source = kernels.Source(os.path.basename(program.path), text + instantiation(program))
-        headers = dict.fromkeys(HEADERS, kernels.read("host_headers.h").text)
-        options = *program.options, *toolkit_options(os.environ)
+        launch = self._launch
+        assert launch.module
+        if not launch.is_source:
+            return launch.source.encode() or sources.read(launch.module, sources.LARGEST_CUBIN)
+        prefix = kernels.read("mirror_order.h").text if mirrored else ""
+        text = prefix + launch.source + cuda_source.instantiation(launch.kernel)
+        source = kernels.Source(os.path.basename(launch.module), text)
+        headers = dict.fromkeys(cuda_source.HEADERS, kernels.read("host_headers.h").text)
+        options = *shlex.split(launch.options), *cuda_source.toolkit_options()
         try:
             return nvrtc.compile_for(
                 source, self._context.architecture, *options, headers=headers, as_ptx=as_ptx
             )
         except nvrtc.CompileError as error:
-            log = str(error).partition(": ")[2] or str(error)
-            hint = "\nNVRTC compiles device code only: leave out main()." * ("host function" in log)
-            raise BadCase(f"{source.name} does not compile:\n{log.strip()[:4000]}{hint}") from error
+            log = (str(error).partition(": ")[2] or str(error)).strip()[:_LONGEST_LOG]
+            if "host function" in log:
+                log += "\nNVRTC compiles device code only: leave out main()."
+            raise BadLaunch(f"{source.name} does not compile:\n{log}") from error
 
     def _load(self, image: bytes) -> CudaKernel:
         try:
-            return CudaModule(image).kernel(self._symbol)
+            module = CudaModule(image)
+            with contextlib.suppress(DriverError):  # a capture has the symbol, a user the name
+                return module.kernel(self._symbol)
+            self._symbol = cuda_names.symbol_for(self._launch.kernel, image)
+            return module.kernel(self._symbol)
         except DriverError as error:
-            if not re.search(
-                "INVALID_(PTX|IMAGE|SOURCE)|NO_BINARY|UNSUPPORTED_PTX|NOT_FOUND", error.name
-            ):
+            if not _UNLOADABLE.search(error.name):
                 raise
             gpu = f"this GPU (sm_{self._context.architecture})"
-            raise BadCase(
-                f"{self._program.path} cannot be loaded on {gpu}: {error.name}."
-            ) from error
+            message = f"{self._launch.module} cannot be loaded on {gpu}: {error.name}."
+            raise BadLaunch(message) from error
 
     def _sizes(self, kernel: CudaKernel) -> list[int]:
         sizes: list[int] = []
@@ -84,40 +89,63 @@ class CudaRig:
         except DriverError:  # the only way to learn how many there are
             return sizes
         except Absent as error:
-            if not self._program.text:
-                raise Blocked(
-                    "a cubin's parameters can be read only with driver 550 or later"
-                ) from error
+            if not self._launch.source:
+                why = "a cubin's parameters can be read only with driver 550 or later"
+                raise Blocked(why) from error
             ptx = self._image(mirrored=False, as_ptx=True).decode(errors="replace")
             return cuda_names.sizes_in_ptx(ptx, self._symbol)
 
-    def place(self, nbytes: int, placement: Placement) -> Placed:
-        if self._space:
-            return in_space(self._space, nbytes, placement, lambda at: CudaBuffer(at, nbytes))
-        whole, copies = self._context.alloc(nbytes + 2 * MARGIN), CudaCopies(self._context.stream)
-        start = whole.address + MARGIN
-        return Placed(
-            CudaBuffer(start, nbytes),
-            MARGIN,
-            MARGIN,
-            lambda offset, data: copies.write(start + offset, data),
-            lambda offset, count: copies.read(start + offset, count),
-            whole.free,
+    def _limits(self, kernel: CudaKernel) -> LaunchLimits:
+        device, launch, resident = self._context.limits, self._launch, None
+        dynamic_shared = kernel.attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        if launch.cooperative and launch.shared <= dynamic_shared:
+            sizes = math.prod(launch.block), launch.shared
+            each = api.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", kernel.handle, *sizes)
+            resident = each * self._context.hardware.units
+        return LaunchLimits(
+            threads=device.threads,
+            block=device.block,
+            shared=device.shared_opt_in,
+            grid=device.grid or (),
+            kernel_threads=kernel.max_threads,
+            registers=kernel.attribute("NUM_REGS"),
+            static_shared=kernel.static_shared,
+            dynamic_shared=dynamic_shared,
+            resident_blocks=resident,
         )
 
-    def prepare(self, case: Case, *, mirrored: bool) -> None:
+    def allocate(self, size: int, placement: Placement) -> GuardedBuffer:
+        device = self._context.device
+        if self.info.fence is Fence.CANARY:
+            return cuda.PlainBuffer(device, size, api.call)
+        mapped = functools.partial(cuda.MappedBuffer, device, size, call=api.call)
+        return place(mapped, cuda.page_size(device, api.call), placement)
+
+    def prepare(self, launch: Launch, *, mirrored: bool) -> None:
         if mirrored not in self._kernels:
             self._kernels[mirrored] = self._load(self._image(mirrored=mirrored))
-        if case.shared + self.signature.static_shared > self._context.limits.shared:
-            self._kernels[mirrored].opt_in(case.shared)
+        for attribute, value in cuda_source.opt_ins(launch, self.info.limits).items():
+            cuda.opt_in(self._kernels[mirrored].handle, attribute, value, api.call)
 
-    def launch(self, case: Case, values: Sequence[Any], *, mirrored: bool) -> Callable[[], bool]:
-        stream, kernel = self._context.stream, self._kernels[mirrored]
-        stream.launch(kernel, case.grid, case.block or 1, *values, shared=case.shared)
-        return stream.done
+    def launch(
+        self, launch: Launch, buffers: Sequence[GuardedBuffer], *, mirrored: bool
+    ) -> Callable[[], bool]:
+        arguments = [
+            cuda.with_addresses(
+                bytes.fromhex(argument.bytes),
+                {at: buffers[target].address + offset for at, target, offset in argument.pointers},
+            )
+            for argument in launch.arguments
+        ]
+        plain = self._kernels[mirrored].handle, arguments, launch.grid, launch.block, launch.shared
+        if launch.cluster or launch.cooperative:
+            cuda.launch_in_groups(*plain, launch.cluster, launch.cooperative, api.call)
+        else:
+            cuda.launch(*plain, api.call)
+        return lambda: api.ready("cuStreamQuery", 0)
 
     def is_compiling(self) -> bool:
         return False
 
     def finish(self) -> None:
-        self._context.stream.synchronize()
+        api.call("cuCtxSynchronize")

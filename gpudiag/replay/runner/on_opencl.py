@@ -1,6 +1,8 @@
 """The user's kernel on an OpenCL device."""
 
-import ctypes
+import contextlib
+import functools
+import mmap
 import os
 import re
 import warnings
@@ -14,118 +16,108 @@ from gpudiag.backends.errors import DriverError
 from gpudiag.backends.opencl import api
 from gpudiag.backends.opencl.context import OpenclContext
 from gpudiag.backends.opencl.stream import OpenclEvent
-from gpudiag.backends.protocol import Fence
+from gpudiag.backends.protocol import Context, Fence
 from gpudiag.host.process import available_bytes
 from gpudiag.knowledge import failures
+from gpudiag.launch.limits import LaunchLimits
+from gpudiag.launch.record import Argument, BadLaunch, Launch
 from gpudiag.model.wording import did_you_mean
 from gpudiag.replay import traits
-from gpudiag.replay.case import BadCase, Case, Program, Role
-from gpudiag.replay.protocol import MARGIN, Parameter, Placement, Signature
-from gpudiag.replay.runner.placing import Placed, in_space
-from gpudiag.replay.runner.spaces import HostSpace
+from gpudiag.replay.protocol import KernelInfo, Parameter, ParameterKind, Placement
+from gpudiag.replay.runner.placing import place
+from gpudiag.standalone import opencl
+from gpudiag.standalone.buffers import MARGIN, GuardedBuffer
 
 # These know the true order of the threads, whatever get_local_id says.
 _SEES_THE_ORDER = re.compile(r"sub_group|work_group_(scan|broadcast)|_linear_id|asm\b")
+_LONGEST_LOG = 4000
 
 
-class OpenclRig:
-    def __init__(self, context: OpenclContext, program: Program) -> None:
-        self._queue, self._program = context.stream.queue, program
-        self._device, self._context = self._queue.device, self._queue.context
-        self._space = HostSpace() if context.fence is Fence.GUARD_PAGE else None
+class OpenclProgram:
+    def __init__(self, context: Context, launch: Launch) -> None:
+        assert isinstance(context, OpenclContext)
+        self._queue, self._launch = context.stream.queue, launch
+        self._device = device = self._queue.device
         self._event: Any = None
         self._kernels = {False: (kernel := self._build(mirrored=False))}
-        info = cl.kernel_work_group_info
-        required = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._device))
-        self.signature = Signature(
-            symbol=program.kernel,
+        keys = cl.kernel_work_group_info
+        required = tuple(kernel.get_work_group_info(keys.COMPILE_WORK_GROUP_SIZE, device))
+        self.info = KernelInfo(
+            symbol=launch.kernel,
             parameters=tuple(_parameter(kernel, number) for number in range(kernel.num_args)),
-            limits=context.limits,
-            # NVIDIA says 256 of every kernel, and runs more; a real excess is refused at launch.
-            max_threads=context.limits.threads,
-            required_block=required if any(required) else None,
-            static_shared=kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self._device),
+            # NVIDIA says 256 threads of every kernel, and runs more; so that limit is left out.
+            limits=LaunchLimits(
+                threads=context.limits.threads,
+                block=context.limits.block,
+                shared=context.limits.shared,
+                required_block=required if any(required) else (),
+                static_shared=kernel.get_work_group_info(keys.LOCAL_MEM_SIZE, device),
+            ),
             fence=context.fence,
-            has_atomics=traits.has_atomics(program),
-            can_mirror=not _SEES_THE_ORDER.search(program.text),
-            memory=min(self._device.max_mem_alloc_size - 2 * MARGIN, available_bytes() // 6),
+            has_atomics=traits.has_atomics(launch),
+            can_mirror=not (_SEES_THE_ORDER.search(launch.source) or any(launch.offset)),
+            memory=min(device.max_mem_alloc_size - 2 * MARGIN, available_bytes() // 6),
         )
 
     def _build(self, *, mirrored: bool) -> Any:
-        program = self._program
-        built = cl.Program(
-            self._context, kernels.read("mirror_order.h").text * mirrored + program.text
-        )
+        launch = self._launch
+        prefix = kernels.read("mirror_order.h").text if mirrored else ""
+        built = cl.Program(self._queue.context, prefix + launch.source)
         try:
             with api.calling("clBuildProgram"), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                built.build([*program.options, "-cl-kernel-arg-info"], cache_dir=False)
+                built.build([launch.options, "-cl-kernel-arg-info"], cache_dir=False)
         except DriverError as error:
-            if error.name != "CL_BUILD_PROGRAM_FAILURE" or failures.obstacle_in(str(error)):
+            rejected = error.name in ("CL_BUILD_PROGRAM_FAILURE", "CL_INVALID_BUILD_OPTIONS")
+            if not rejected or failures.obstacle_in(str(error)):
                 raise
             log = re.split(r"Build on .*:\n|\n\(options: ", str(error.__cause__))
-            said = log[min(1, len(log) - 1)].strip()[:4000]
-            raise BadCase(f"{os.path.basename(program.path)} does not compile:\n{said}") from error
+            said, name = log[min(1, len(log) - 1)].strip(), os.path.basename(launch.module or "")
+            raise BadLaunch(f"{name} does not compile:\n{said[:_LONGEST_LOG]}") from error
         names = list(filter(None, built.kernel_names.split(";"))) if built.num_kernels else []
-        if program.kernel not in names:
-            hint, there = did_you_mean(program.kernel, names), ", ".join(names) or "none"
-            raise BadCase(
-                f"There is no kernel called {program.kernel}.{hint} The file has: {there}."
+        if launch.kernel not in names:
+            hint, there = did_you_mean(launch.kernel, names), ", ".join(names) or "none"
+            raise BadLaunch(
+                f"There is no kernel called {launch.kernel}.{hint} The file has: {there}."
             )
         with api.calling("clCreateKernel"):
-            return cl.Kernel(built, program.kernel)
+            return cl.Kernel(built, launch.kernel)
 
-    def place(self, nbytes: int, placement: Placement) -> Placed:
-        flags = cl.mem_flags
-
-        def over(address: int) -> Any:  # OpenCL has no empty buffer
-            memory = (ctypes.c_char * max(1, nbytes)).from_address(address)
-            with api.calling("clCreateBuffer"):
-                return cl.Buffer(
-                    self._context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=memory
-                )
-
-        if self._space:
-            return in_space(self._space, nbytes, placement, over)
+    def allocate(self, size: int, placement: Placement) -> GuardedBuffer:
         with api.calling("clCreateBuffer"):
-            whole = cl.Buffer(self._context, flags.READ_WRITE, nbytes + 2 * MARGIN)
-            part = whole.get_sub_region(MARGIN, max(1, nbytes))
+            if self.info.fence is Fence.CANARY:
+                return opencl.SubBuffer(self._queue, size)
+            guarded = functools.partial(opencl.HostBuffer, self._queue, size)
+            return place(guarded, mmap.PAGESIZE, placement)
 
-        def write(offset: int, data: bytes) -> None:
-            if data:
-                with api.calling("clEnqueueWriteBuffer"):
-                    cl.enqueue_copy(self._queue, whole, data, dst_offset=MARGIN + offset)
+    def copying(self) -> contextlib.AbstractContextManager[None]:
+        return api.calling("clEnqueueReadBuffer or clEnqueueWriteBuffer")
 
-        def read(offset: int, count: int) -> bytes:
-            if data := bytearray(count):
-                with api.calling("clEnqueueReadBuffer"):
-                    cl.enqueue_copy(self._queue, data, whole, src_offset=MARGIN + offset)
-            return bytes(data)
-
-        return Placed(part, MARGIN, MARGIN, write, read, lambda: None)
-
-    def prepare(self, case: Case, *, mirrored: bool) -> None:
+    def prepare(self, launch: Launch, *, mirrored: bool) -> None:
         if mirrored not in self._kernels:
             self._kernels[mirrored] = self._build(mirrored=mirrored)
 
-    def launch(self, case: Case, values: Sequence[Any], *, mirrored: bool) -> Callable[[], bool]:
-        kernel = self._kernels[mirrored]
-        for number, (arg, value) in enumerate(zip(case.args, values, strict=True)):
+    def launch(
+        self, launch: Launch, buffers: Sequence[GuardedBuffer], *, mirrored: bool
+    ) -> Callable[[], bool]:
+        arguments = [_value(argument, buffers) for argument in launch.arguments]
+        block = launch.block or self.info.limits.required_block[: len(launch.threads)]
+        with api.calling("clEnqueueNDRangeKernel"):
             try:
-                kernel.set_arg(
-                    number, cl.LocalMemory(arg.nbytes) if arg.role is Role.LOCAL else value
+                self._event = opencl.launch(
+                    self._queue,
+                    self._kernels[mirrored],
+                    arguments,
+                    launch.threads,
+                    block,
+                    launch.offset,
                 )
             except cl.Error as error:
-                name = api.failure("clSetKernelArg", error.code).name
-                raise BadCase(f"Argument {number + 1} does not fit the kernel: {name}.") from error
-        block = case.block or self.signature.required_block
-        with api.calling("clEnqueueNDRangeKernel"):
-            sizes = case.threads[: case.axes], block and block[: case.axes]
-            offset = (case.offset, 0, 0)[: case.axes]
-            event = cl.enqueue_nd_range_kernel(self._queue, kernel, *sizes, offset)
-            self._queue.flush()
-        self._event = event
-        return OpenclEvent(event).done
+                if error.routine != "clSetKernelArg":
+                    raise
+                name = api.failure(error.routine, error.code).name
+                raise BadLaunch(f"An argument does not fit the kernel: {name}.") from error
+        return OpenclEvent(self._event).done
 
     def is_compiling(self) -> bool:
         """PoCL makes the machine code at the launch, before it calls the kernel running."""
@@ -134,19 +126,27 @@ class OpenclRig:
 
     def finish(self) -> None:
         with api.calling("clFinish"):
-            self._queue.finish()
+            opencl.wait(self._event)
+
+
+def _value(argument: Argument, buffers: Sequence[GuardedBuffer]) -> object:
+    if argument.pointers:
+        return buffers[argument.pointers[0][1]].argument
+    if argument.local:
+        return cl.LocalMemory(argument.local)
+    return bytes.fromhex(argument.bytes) or None  # None is a null pointer
 
 
 def _parameter(kernel: Any, number: int) -> Parameter:
-    info, where = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
+    keys, spaces = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
     try:
-        name, kind, space = (
+        name, c_type, space = (
             kernel.get_arg_info(number, key)
-            for key in (info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER)
+            for key in (keys.NAME, keys.TYPE_NAME, keys.ADDRESS_QUALIFIER)
         )
     except cl.Error:
-        return Parameter(f"arg{number + 1}")
-    if kind.startswith(("image", "sampler", "pipe")):
-        raise BadCase(f"The parameter {kind} {name} is of a kind that gpudiag cannot make.")
-    role = {where.LOCAL: Role.LOCAL, where.PRIVATE: Role.SCALAR}.get(space, Role.BUFFER)
-    return Parameter(name, kind, role)
+        return Parameter()
+    if c_type.startswith(("image", "sampler", "pipe")):
+        raise BadLaunch(f"The parameter {c_type} {name} is of a kind that gpudiag cannot make.")
+    kinds = {spaces.LOCAL: ParameterKind.LOCAL, spaces.PRIVATE: ParameterKind.SCALAR}
+    return Parameter(name, c_type, kinds.get(space, ParameterKind.BUFFER))

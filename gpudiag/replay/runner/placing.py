@@ -1,75 +1,37 @@
-"""A buffer, with what lies around it under our control."""
+"""Give a buffer its placement: real margins nearby, and zero pages as far as was asked."""
 
-import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 from gpudiag.backends.errors import Unavailable
 from gpudiag.backends.protocol import Edge
-from gpudiag.replay.protocol import GUARD_BYTES, MARGIN, Placement
-from gpudiag.replay.runner.spaces import Space
+from gpudiag.replay.protocol import Placement
+from gpudiag.standalone.buffers import GUARD_BYTES, MARGIN, GuardedBuffer
 
 
-@dataclass
-class Placed:
-    """Offsets count from the buffer's start, and reach into the margins on both sides."""
+def place(allocate: Callable[..., GuardedBuffer], page: int, placement: Placement) -> GuardedBuffer:
+    """`allocate` takes the reach, and then the edge and the slack by name."""
 
-    argument: Any
-    before: int
-    after: int
-    write: Callable[[int, bytes], None]
-    read: Callable[[int, int], bytes]
-    free: Callable[[], object]
+    def pages(nbytes: int) -> int:
+        return -(-max(0, nbytes) // page) * page
 
+    edge = placement.exact
+    slack = {Edge.START: placement.before, Edge.END: placement.after, None: placement.shift}[edge]
+    slack = min(slack, pages(MARGIN) + slack % page)  # whole zero pages make up the rest
+    readable = GUARD_BYTES if placement.readable_beyond else 0
+    reach = pages(max(placement.before, placement.after)) + readable + page
+    try:  # far from any other memory, so that a wild access cannot land in another buffer
+        buffer = allocate(reach + GUARD_BYTES, edge=edge, slack=slack)
+    except (MemoryError, Unavailable):  # address space may be limited, as by ulimit -v
+        buffer = allocate(reach, edge=edge, slack=slack)
 
-def in_space(
-    space: Space, nbytes: int, placement: Placement, as_argument: Callable[[int], Any]
-) -> Placed:
-    """Far from any other memory, so that a wild access cannot land in some other buffer."""
-    granule, undo = space.granule, contextlib.ExitStack()
-
-    def down(address: int) -> int:
-        return address // granule * granule
-
-    def up(address: int) -> int:
-        return -down(-address)
-
-    reach = (
-        up(max(placement.before, placement.after, GUARD_BYTES * placement.readable_beyond) + MARGIN)
-        + 2 * granule
-    )
-    try:
-        base, release = space.reserve(2 * (guard := GUARD_BYTES + reach) + up(nbytes))
-    except Unavailable:  # address space is limited, as by ulimit -v
-        base, release = space.reserve(2 * (guard := reach) + up(nbytes))
-    undo.callback(release)
-    offsets = {
-        Edge.START: placement.before,
-        Edge.END: -nbytes - placement.after,
-        None: placement.shift,
-    }
-    start = base + guard + offsets[placement.exact] % granule
-    end = start + nbytes
-
-    low, high = down(start - min(placement.before, MARGIN)), up(end + min(placement.after, MARGIN))
-    undo.callback(space.map(low, high - low))
-    first, last = down(start - placement.before), up(end + placement.after)
-    scraps = [(first, low, True), (high, last, True)]
-    if placement.readable_beyond:
-        scraps.append(
-            (first - GUARD_BYTES, first, False)
-            if placement.exact is Edge.START
-            else (last, last + GUARD_BYTES, False)
-        )
-    for begin, stop, writable in scraps:
-        if begin < stop:
-            undo.callback(space.map_scrap(begin, stop - begin, writable=writable))
-    return Placed(
-        as_argument(start),
-        start - low,
-        high - end,
-        lambda offset, data: space.write(start + offset, data),
-        lambda offset, count: space.read(start + offset, count),
-        undo.close,
-    )
+    front, back = pages(placement.before - buffer.before), pages(placement.after - buffer.after)
+    first, last = -buffer.before - front, buffer.size + buffer.after + back
+    beyond = first - readable if edge is Edge.START else last
+    for offset, count, writable in (
+        (first, front, True),
+        (last - back, back, True),
+        (beyond, readable, False),
+    ):
+        if count:
+            buffer.map_zeros(offset, count, writable)
+    return buffer

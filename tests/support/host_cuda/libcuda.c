@@ -1,5 +1,6 @@
 // A stand-in for libcuda.so.1 whose GPU is this process: virtual memory is mmap, kernels are C
 // functions, and a SIGSEGV in one becomes the sticky error 700. It calls CUPTI's subscriber too.
+// A kernel is found by its name, whatever the module holds; kernels.cu has the same in CUDA.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <setjmp.h>
@@ -25,10 +26,13 @@ static void fill(void **args, int i) { if (i < ARG(int, 2)) ARG(float *, 0)[ARG(
 static void gather(void **args, int i) { ARG(float *, 2)[i] = ARG(float *, 0)[ARG(int *, 1)[i]]; }
 static void in_view(void **args, int i) { if (i < ARG(View, 0).count) ARG(View, 0).data[i] = 1; }
 static void in_table(void **args, int i) { ARG(float **, 0)[0][i] = 1; }
+static void accumulate(void **args, int i) { ARG(float *, 0)[i] += 1; }
+static void unsteady(void **args, int i) { static int launches; ARG(int *, 0)[i] = launches++; }
 typedef struct { const char *name; void (*run)(void **, int); int sizes[4]; } Kernel;
 static Kernel kernels[] = {
     {"_Z3addPKfPfi", add, {8, 8, 4}}, {"fill", fill, {8, 4, 4}}, {"gather", gather, {8, 8, 8}},
-    {"in_view", in_view, {16}}, {"in_table", in_table, {8}}, {0}};
+    {"in_view", in_view, {16}}, {"in_table", in_table, {8}}, {"accumulate", accumulate, {8}},
+    {"unsteady", unsteady, {8}}, {0}};
 
 void (*subscriber)(void *, int, int, void *);
 static void tell(int number, int site, void *parameters, int *result, const char *symbol)
@@ -81,7 +85,10 @@ int cuModuleGetFunction(Kernel **kernel, word module, const char *name)
 }
 
 int cuFuncGetModule API(word *module, Kernel *kernel) *module = 1; return 0; }
-int cuFuncGetAttribute API(int *value, int which, Kernel *kernel) *value = which ? 0 : 1024; return 0; }
+int cuFuncGetAttribute API(int *value, int which, Kernel *kernel)
+    *value = which == 0 ? 1024 : which == 8 ? 48 << 10 : 0;  // threads, and dynamic shared memory
+    return 0;
+}
 int cuFuncGetParamInfo API(Kernel *kernel, word n, word *offset, word *size)
     *offset = 8 * n;
     return !(*size = kernel->sizes[n]);
@@ -90,6 +97,7 @@ int cuFuncGetParamInfo API(Kernel *kernel, word n, word *offset, word *size)
 int cuDeviceGetAttribute(int *value, int which, int device)
 {
     *value = which <= 4 ? 1024 : which <= 7 ? 65535 : which == 97 ? 1 << 16
+           : which == 8 ? 48 << 10 : which == 75 ? 9  // shared memory, and compute capability 9.0
            : which == 102 && !getenv("FAKE_NO_MAPPING");
     return 0;
 }
@@ -120,7 +128,8 @@ int cuMemAddressFree API(void *address, word bytes) return !!munmap(address, byt
 int cuMemMap API(void *address, word bytes, word offset, word handle)
     return address != mmap(address, bytes, 0, MAP_SHARED | MAP_FIXED, memory_file, handle / GRANULE * GRANULE);
 }
-int cuMemSetAccess API(void *address, word bytes) return !!mprotect(address, bytes, PROT_READ | PROT_WRITE); }
+// The third int of a CUmemAccessDesc is 1 to read, and 3 to write too, as mprotect has it.
+int cuMemSetAccess API(void *address, word bytes, int *access) return !!mprotect(address, bytes, access[2]); }
 int cuMemUnmap API(void *address, word bytes)
     return address != mmap(address, bytes, 0, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
@@ -152,6 +161,7 @@ int cuPointerGetAttribute(void *value, int which, word address)
 COPY(cuMemcpyHtoD_v2) COPY(cuMemcpyDtoH_v2) COPY(cuMemcpyDtoHAsync_v2)
 SET(cuMemsetD8_v2) SET(cuMemsetD8Async)
 NOTHING(cuCtxSynchronize) NOTHING(cuMemHostRegister_v2) NOTHING(cuFuncSetAttribute)
+NOTHING(cuStreamCreate) NOTHING(cuMemFree_v2)
 int busy;
 int cuStreamQuery() { return sticky ? sticky : busy ? 600 : 0; }
 int cuStreamSynchronize(word stream) { return stream && stream == capturing ? abort(), 0 : sticky; }
@@ -159,12 +169,15 @@ int cuStreamBeginCapture(word stream) { capturing = stream; return 0; }
 int cuStreamIsCapturing(word stream, int *status) { *status = stream && stream == capturing; return 0; }
 
 int cuInit() { return 0; }
+int cuGetExportTable() { return 801; }  // NVRTC asks for the driver's cache
 int cuCtxPushCurrent_v2() { return 0; }
 static word current;
 int cuCtxSetCurrent(word context) { current = context; return 0; }
 int cuCtxGetCurrent(word *context) { *context = current; return 0; }
 int cuDevicePrimaryCtxGetState() { return 0; }
 int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
+int cuDeviceGetName(char *name) { strcpy(name, "Stand-in GPU"); return 0; }
+int cuDeviceTotalMem_v2(word *bytes) { *bytes = 2ul << 30; return 0; }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cuDeviceGet(int *device) { return *device = 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }

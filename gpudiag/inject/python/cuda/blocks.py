@@ -5,9 +5,9 @@ from __future__ import annotations
 import bisect
 import ctypes
 from collections import deque
-from typing import Any
 
-from ..places import Place
+from ....launch.record import Guard
+from ...events import Allocation, Place
 from . import driver
 
 GUARD = 1 << 30  # of unmapped addresses on each side
@@ -39,23 +39,18 @@ class Block:
         self.reuse_from = 0  # by the count of allocations; 0 while it is in use
         self.has_front = False  # a canary before it
 
-    def record(self, edge: str) -> dict[str, Any]:
-        guard = "none" if not self.handle else edge if self.mapped else "freed"
-        return {
-            "address": self.address,
-            "size": self.size,
-            "guard": guard,
-            "span": (self.start - self.reach, self.end + self.reach),
-            "allocated": self.allocated,
-            "freed": None if self.mapped else self.freed,
-        }
+    def allocation(self, edge: Guard) -> Allocation:
+        guard: Guard = "none" if not self.handle else edge if self.mapped else "freed"
+        span = self.start - self.reach, self.end + self.reach
+        freed = None if self.mapped else self.freed
+        return Allocation(self.address, self.size, guard, span, self.allocated, freed)
 
 
-class Space:
+class AddressSpace:
     """One device's virtual memory. Its context must be current."""
 
     def __init__(self, device: int) -> None:
-        self._kind = driver.Allocation(_PINNED, 0, _DEVICE, device)
+        self._kind = driver.AllocationProperties(_PINNED, 0, _DEVICE, device)
         self.granule = driver.ask("cuMemGetAllocationGranularity", ctypes.byref(self._kind), 0)
         self.users = [device]  # peer access is not inherited by mapped memory
 

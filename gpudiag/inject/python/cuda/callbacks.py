@@ -26,7 +26,7 @@ def _immortal(thing: object) -> None:
 
 
 def shield(function: Callable[..., Any]) -> None:
-    """Signal handlers wait until it has returned. The first call is to be on the main thread."""
+    """Make signal handlers wait while `function` runs. Call this first on the main thread."""
     if not _entries:
         _defer_signals()
     _entries.add(function.__code__)
@@ -78,7 +78,7 @@ class _Deferring:
 
 
 def _has_an_event_loop() -> bool:
-    """That hears of each signal through a descriptor, and would hear of it again."""
+    """An event loop hears of each signal through a descriptor, and would hear of it twice."""
     signal.set_wakeup_fd(descriptor := signal.set_wakeup_fd(-1), warn_on_full_buffer=False)
     return descriptor != -1
 

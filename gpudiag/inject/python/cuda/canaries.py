@@ -3,56 +3,64 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
-from ..journal import CANARY
+from ....launch.record import FRAMEWORK_ALIGNMENT
+from ....standalone.buffers import UNTYPED_CANARY
 from . import driver
 from .blocks import Block
 
 WIDTH = 256
 _ON_ITS_WAY = bytes([0x3C])  # in a slot that its copy has not reached
-_SOUND = bytes([CANARY])
 _SLOTS = 1024
-_ROUNDING = 512  # of the frameworks' own allocators
 Hit = tuple[Block, int, int]  # and the offsets of the nearest and the farthest byte written
 
 
 def after(block: Block) -> tuple[int, int]:
-    """Address and length. It is written when the buffer is allocated."""
+    """Return the address and length of the canary that is written when a buffer is allocated."""
     end = block.address + block.size
     return end, min(WIDTH, block.end - end)
 
 
 def before(block: Block) -> tuple[int, int]:
-    """It is written when one of the user's kernels is first given the buffer."""
+    """This canary is written when one of the user's kernels is first given the buffer."""
     length = min(WIDTH, block.address - block.start)
     return block.address - length, length
 
 
-def arm(stream: int, address: int, length: int) -> None:
+def _value(block: Block) -> int:
+    """It differs from block to block, so that no value which a kernel writes is always missed."""
+    return UNTYPED_CANARY[block.start // FRAMEWORK_ALIGNMENT % len(UNTYPED_CANARY)]
+
+
+def arm(stream: int, block: Block, side: Callable[[Block], tuple[int, int]]) -> None:
+    address, length = side(block)
     if length:
-        driver.call("cuMemsetD8Async", address, CANARY, length, stream)
+        driver.call("cuMemsetD8Async", address, _value(block), length, stream)
 
 
 def is_padding(hit: Hit) -> bool:
     """Without the fence, those bytes would belong to no other buffer."""
     block, _, farthest = hit
-    return 0 <= farthest < -(-block.size // _ROUNDING) * _ROUNDING
+    return 0 <= farthest < -(-block.size // FRAMEWORK_ALIGNMENT) * FRAMEWORK_ALIGNMENT
 
 
 class Audit:
     """Canaries are copied to the host in their stream's order, and looked at once there."""
 
     def __init__(self) -> None:
-        self._pinned = [driver.Pinned(_SLOTS * WIDTH)]
+        self._pinned = [driver.PinnedMemory(_SLOTS * WIDTH)]
         self._free = [(self._pinned[0], at) for at in range(0, _SLOTS * WIDTH, WIDTH)]
-        self._pending: list[tuple[tuple[driver.Pinned, int], int, int, int, Block, Any]] = []
+        self._pending: list[tuple[tuple[driver.PinnedMemory, int], int, int, int, Block, Any]] = []
 
     def request(self, block: Block, stream: int) -> None:
-        for address, length in (after(block), before(block))[: 1 + block.has_front]:
+        for address, length in (
+            (after(block), before(block)) if block.has_front else (after(block),)
+        ):
             if length:
                 if not self._free:  # the GPU is far behind
-                    self._pinned.append(more := driver.Pinned(_SLOTS * WIDTH))
+                    self._pinned.append(more := driver.PinnedMemory(_SLOTS * WIDTH))
                     self._free += [(more, at) for at in range(0, _SLOTS * WIDTH, WIDTH)]
                 pinned, at = slot = self._free.pop()
                 pinned.data[at : at + length] = _ON_ITS_WAY * length
@@ -63,9 +71,9 @@ class Audit:
     def hits(self, *, all_arrived: bool = False) -> list[Hit]:
         hits, behind = [], set()
         pending, self._pending = self._pending, []
-        expected = _SOUND if all_arrived else _SOUND + _ON_ITS_WAY
         for entry in pending:
             (pinned, at), length, offset, stream, block, held = entry
+            expected = bytes([_value(block)]) + (b"" if all_arrived else _ON_ITS_WAY)
             found = _ON_ITS_WAY if stream in behind else pinned.data[at : at + length]
             if rest := found.lstrip(expected):
                 ends = offset + length - len(rest), offset + len(found.rstrip(expected)) - 1

@@ -16,12 +16,12 @@ _TAKEN = 39  # CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
 _IN_A_WHEEL = ("nvidia/cu1[0-9]/lib", "nvidia/cuda_cupti/lib", "triton/backends/nvidia/lib/cupti")
 
 
-class Unavailable(Exception):
+class NoCupti(Exception):
     """Its arguments are a gap's code and detail."""
 
 
 def candidates(folders: Iterable[str]) -> Iterator[str]:
-    """The one that is loaded comes first, since a process can use only one."""
+    """Yield paths of CUPTI. One that is loaded comes first, since a process can use only one."""
     with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as maps:
         yield from re.findall(r"(?m) (/.*/libcupti[^/]*\.so[\d.]*)$", maps.read())[:1]
     home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
@@ -47,11 +47,11 @@ def subscribe(
             continue
         subscriber = ctypes.c_void_p()
         if (code := library.cuptiSubscribe(ctypes.byref(subscriber), target, None)) == _TAKEN:
-            raise Unavailable("cupti-taken", "")
+            raise NoCupti("cupti-taken", "")
         if code:
             why = f"{os.path.basename(path)} gave error {code}"
             continue
         for domain, number in wanted:
             library.cuptiEnableCallback(1, subscriber, domain, number)
         return lambda: library.cuptiUnsubscribe(subscriber)
-    raise Unavailable("no-cupti", why)
+    raise NoCupti("no-cupti", why)

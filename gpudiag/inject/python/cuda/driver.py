@@ -10,7 +10,26 @@ from typing import Any
 
 OUT_OF_MEMORY, NOT_READY = 2, 600
 # After these, every call in the process fails.
-STICKY = frozenset({214, 220, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721})
+STICKY = {
+    214: "ECC_UNCORRECTABLE",
+    220: "NVLINK_UNCORRECTABLE",
+    700: "ILLEGAL_ADDRESS",
+    702: "LAUNCH_TIMEOUT",
+    710: "ASSERT",
+    714: "HARDWARE_STACK_ERROR",
+    715: "ILLEGAL_INSTRUCTION",
+    716: "MISALIGNED_ADDRESS",
+    717: "INVALID_ADDRESS_SPACE",
+    718: "INVALID_PC",
+    719: "LAUNCH_FAILED",
+    721: "TENSOR_MEMORY_LEAK",
+}
+REFUSALS = {
+    1: "INVALID_VALUE",
+    701: "LAUNCH_OUT_OF_RESOURCES",
+    720: "COOPERATIVE_LAUNCH_TOO_LARGE",
+    912: "INVALID_CLUSTER_SIZE",
+}
 PER_THREAD_STREAM = 2
 _RELAXED, _NOT_SUPPORTED, _CAPTURE_IMPLICIT = 2, 801, 906
 
@@ -21,7 +40,7 @@ class CudaError(Exception):
         self.code = code
 
 
-class Allocation(Structure):
+class AllocationProperties(Structure):
     """CUmemAllocationProp."""
 
     _fields_ = (
@@ -55,7 +74,7 @@ def call(name: str, *args: Any) -> None:
 
 
 def ask(name: str, *args: Any) -> int:
-    """The answer, which is the function's first parameter."""
+    """Call a function, and return the answer that it leaves in its first parameter."""
     answer = c_uint64()
     call(name, byref(answer), *args)
     return answer.value
@@ -75,14 +94,14 @@ def error_name(code: int) -> str:
 
 
 def is_capturing(stream: int) -> bool:
-    """Into a CUDA graph. The legacy stream answers with an error while it may not be used."""
+    """Tell whether a graph is being captured. The legacy stream then answers with an error."""
     status = c_int()
     code = function("cuStreamIsCapturing", 2)(stream, byref(status))
     return bool(status.value or code == _CAPTURE_IMPLICIT)
 
 
 class within:
-    """Our calls may come on any thread, and must not spoil the capture of a graph."""
+    """Make a context current on any thread, without spoiling the capture of a graph."""
 
     def __init__(self, context: int) -> None:
         self._context, self._mode = context, byref(c_int(_RELAXED))
@@ -96,7 +115,7 @@ class within:
         function("cuCtxPopCurrent_v2", 1)(byref(c_uint64()))
 
 
-class Pinned:
+class PinnedMemory:
     """Host memory that copies can reach without waiting, and that outlives a fault."""
 
     def __init__(self, nbytes: int) -> None:

@@ -8,6 +8,8 @@ import os
 import re
 import struct
 
+from ....launch.limits import LaunchLimits
+from ..libraries import libc, library_at
 from . import driver
 
 _VENDORS = re.compile(
@@ -15,25 +17,23 @@ _VENDORS = re.compile(
     r"|(thrust|cub|_generator_api|_bit_generator)\.cpython"
 )
 _FRAMES = 64
-
-
-class _SymbolInfo(ctypes.Structure):
-    _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
+# Of CUdevice_attribute. The first is followed by those of a block's and a grid's x, y and z.
+_MAX_THREADS, _MULTIPROCESSORS, _SHARED_WITH_OPT_IN = 1, 16, 97
+# Of CUfunction_attribute.
+_KERNEL_THREADS, _STATIC_SHARED, _REGISTERS, _DYNAMIC_SHARED, _WIDE_CLUSTERS = 0, 1, 4, 8, 14
 
 
 def _launching_library() -> str | None:
     """Names say little of who wrote a kernel, but the native stack says who launches it."""
-    libc, frames, info = ctypes.CDLL(None), (ctypes.c_void_p * _FRAMES)(), _SymbolInfo()
+    frames = (ctypes.c_void_p * _FRAMES)()
     for frame in frames[: libc.backtrace(frames, _FRAMES)]:
-        if libc.dladdr(ctypes.c_void_p(frame), ctypes.byref(info)) and info.file:
-            name = os.path.basename(os.fsdecode(info.file))
-            if _VENDORS.match(name):
-                return name.partition(".")[0] if name.startswith("lib") else "CuPy"
+        if _VENDORS.match(name := os.path.basename(library_at(frame or 0) or "")):
+            return name.partition(".")[0] if name.startswith("lib") else "CuPy"
     return None
 
 
 def _layout(handle: int, query: str) -> list[tuple[int, int]]:
-    """Each parameter's offset and size. An error is the only way to learn how many there are."""
+    """Return each parameter's offset and size. Only an error tells how many there are."""
     layout: list[tuple[int, int]] = []
     offset, size = ctypes.c_size_t(), ctypes.c_size_t()
     while not driver.attempt(query, handle, len(layout), ctypes.byref(offset), ctypes.byref(size)):
@@ -41,7 +41,7 @@ def _layout(handle: int, query: str) -> list[tuple[int, int]]:
     return layout
 
 
-class Kernel:
+class LaunchedKernel:
     """A launch may be given a function of a module, or a kernel of a library."""
 
     def __init__(self, handle: int, symbol: str) -> None:
@@ -55,26 +55,35 @@ class Kernel:
         query = "cuFuncGetParamInfo" if self._is_function else "cuKernelGetParamInfo"
         self.layout = _layout(handle, query)
 
-    def limits(self, block: tuple[int, ...], shared: int) -> dict[str, object]:
-        device, function = driver.ask("cuCtxGetDevice"), self._handle
-        if not self._is_function:
-            function = driver.ask("cuKernelGetFunction", function)
-        threads, x, y, z, *grid = (
-            driver.ask("cuDeviceGetAttribute", number, device) for number in range(1, 8)
+    def _function(self) -> int:
+        return (
+            self._handle if self._is_function else driver.ask("cuKernelGetFunction", self._handle)
         )
-        own = {"kernel_threads": 0, "static_shared": 1, "dynamic_shared": 8, "registers": 4}
-        own["wide_clusters"] = 14
-        each = driver.ask_or_none(
-            "cuOccupancyMaxActiveBlocksPerMultiprocessor", function, math.prod(block), shared
+
+    def _attribute(self, which: int) -> int | None:
+        return driver.ask_or_none("cuFuncGetAttribute", which, self._function())
+
+    def allows_wide_clusters(self) -> bool:
+        return bool(self._attribute(_WIDE_CLUSTERS))
+
+    def limits(self, block: tuple[int, ...], shared: int) -> LaunchLimits:
+        def of_the_device(which: int) -> int:
+            return driver.ask("cuDeviceGetAttribute", which, driver.ask("cuCtxGetDevice"))
+
+        threads, *extents = (of_the_device(_MAX_THREADS + n) for n in range(7))
+        occupancy = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+        each = driver.ask_or_none(occupancy, self._function(), math.prod(block), shared)
+        return LaunchLimits(
+            threads=threads,
+            block=tuple(extents[:3]),
+            shared=of_the_device(_SHARED_WITH_OPT_IN),
+            grid=tuple(extents[3:]),
+            kernel_threads=self._attribute(_KERNEL_THREADS),
+            registers=self._attribute(_REGISTERS),
+            static_shared=self._attribute(_STATIC_SHARED) or 0,
+            dynamic_shared=self._attribute(_DYNAMIC_SHARED),
+            resident_blocks=each and each * of_the_device(_MULTIPROCESSORS),
         )
-        return {
-            "resident_blocks": each and each * driver.ask("cuDeviceGetAttribute", 16, device),
-            "threads": threads,
-            "block": (x, y, z),
-            "grid": grid,
-            "shared": driver.ask("cuDeviceGetAttribute", 97, device),
-            **{k: driver.ask_or_none("cuFuncGetAttribute", n, function) for k, n in own.items()},
-        }
 
 
 class Images:
@@ -96,7 +105,7 @@ class Images:
             size = max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3])
             self._by_owner[owner] = ctypes.string_at(address, size)
 
-    def of(self, kernel: Kernel) -> bytes | None:
+    def of(self, kernel: LaunchedKernel) -> bytes | None:
         section = b".text.%s\0" % kernel.symbol.encode()
         images = (self._by_owner.get(kernel.owner or 0, b""), *reversed(self._all))
         return next((image for image in images if section in image), None)

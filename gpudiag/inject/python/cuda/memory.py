@@ -1,4 +1,4 @@
-"""The process's fenced memory, which all its frameworks share; and telling of a fault in it."""
+"""The process's fenced memory, which all its frameworks share, and the report of a fault in it."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ import functools
 import os
 import threading
 import uuid
-from typing import Any
+from dataclasses import replace
 
+from ...events import Fault, FenceStarted, LaunchRecord, PaddingWrite, Place
 from .. import fence
-from ..journal import EventWriter
+from ..event_writer import EventWriter
 from . import callbacks, canaries, cupti, driver
 from .blocks import Block, Index
 from .pool import Pool
-from .watcher import Watcher
+from .watcher import LaunchWatcher
 
 _CAN_MAP, _MEMORY_TYPE = 102, 2
 _LAST_WAIT_S = 5.0
@@ -26,7 +27,7 @@ class Memory:
         self.pools: dict[int, Pool | None] = {}  # None for a device that cannot be fenced
         self._uuids: dict[int, str] = {}
         self._index, self._lock = Index(), threading.RLock()
-        self._watcher: Watcher | None = None
+        self._watcher: LaunchWatcher | None = None
         self._started = self._is_over = False
         callbacks.shield(Lease.__del__)
         fence.at_the_end.append(self._finish)
@@ -40,15 +41,15 @@ class Memory:
         self.pools, self._watcher = {}, None
 
     def start(self) -> None:
-        """As the framework starts CUDA, and no earlier: the program may fork until then."""
+        """Start watching launches when the framework starts CUDA: until then a program may fork."""
         self.events.uses_cuda = True
         with self._lock:
-            if self.events.names_kernels and not self._started:
+            if self.events.settings.names_kernels and not self._started:
                 self._started = True
                 try:
-                    self._watcher = Watcher(self)
-                except cupti.Unavailable as why:
-                    self.events.gap(*why.args)
+                    self._watcher = LaunchWatcher(self)
+                except cupti.NoCupti as why:
+                    self.events.coverage_gap(*why.args)
                 except OSError:  # there is no driver, as the program will find
                     return
 
@@ -64,7 +65,7 @@ class Memory:
                 self.start()
                 self.pools[device] = self._new_pool(device) if self.can_fence(device) else None
                 if not self.pools[device]:
-                    self.events.gap("no-mapping")
+                    self.events.coverage_gap("no-mapping")
             return self.pools[device]
 
     def _new_pool(self, device: int) -> Pool:
@@ -76,27 +77,27 @@ class Memory:
         for other in filter(None, self.pools.values()):
             other.open_to(device)
             pool.open_to(other.device)
-        self.events.write("fencing")
+        self.events.write(FenceStarted())
         return pool
 
-    def take(self, device: int, size: int, stream: int | None) -> Lease | None:
-        """None where the framework is to use its own allocator, and raise its own error."""
+    def allocate(self, device: int, size: int, stream: int | None) -> Lease | None:
+        """Return None where the framework is to use its own allocator, and raise its own error."""
         try:
             pool = self.pool(device) if size and not self._is_over else None
-            return Lease(self, pool, pool.take(size, stream)) if pool else None
+            return Lease(self, pool, pool.allocate(size, stream)) if pool else None
         except driver.CudaError as error:
             if error.code == driver.OUT_OF_MEMORY:
-                self.events.gap("out-of-memory")
+                self.events.coverage_gap("out-of-memory")
             else:
-                self.trouble(error)
+                self.on_own_error(error)
             return None
 
-    def give(self, pool: Pool, address: int) -> None:
+    def free(self, pool: Pool, address: int) -> None:
         if not self._is_over:
             try:
-                pool.give(address)
+                pool.free(address)
             except driver.CudaError as error:
-                self.trouble(error)
+                self.on_own_error(error)
 
     def find(self, address: int, ask_the_driver: bool) -> Block | None:
         block = self._index.find(address)
@@ -116,43 +117,52 @@ class Memory:
 
     def _count(self) -> None:
         pools = [pool for pool in self.pools.values() if pool]
-        self.events.counts["allocations"] = sum(pool.taken for pool in pools)
+        self.events.counts["allocations"] = sum(pool.allocations for pool in pools)
         self.events.counts["unfenced"] = sum(pool.unfenced for pool in pools)
         self.events.counts["launches"] = self._watcher.launches if self._watcher else 0
 
-    def fault(self, kind: str, code: int = 0, **fields: Any) -> None:
-        """Only the first counts."""
-        if not self.faulted:
-            self.faulted, edge = True, "start" if self.events.at_start else "end"
-            if self._watcher and code and not fields:
-                fields = self._watcher.suspect()
-            blocks = [b.record(edge) for b in list(self._index.blocks.values()) if b.handle]
-            device = self._uuids.get(driver.ask_or_none("cuCtxGetDevice") or 0)
-            self._count()
-            error = driver.error_name(code) if code else ""
-            self.events.fault(kind=kind, error=error, blocks=blocks, device=device, **fields)
+    def _first_fault(self, fault: Fault) -> None:
+        self.faulted, edge = True, self.events.settings.edge
+        fenced = tuple(b.allocation(edge) for b in list(self._index.blocks.values()) if b.handle)
+        device = self._uuids.get(driver.ask_or_none("cuCtxGetDevice") or 0)
+        self._count()
+        self.events.fault(replace(fault, fenced=fenced, device=device))
 
-    def hit(self, hit: canaries.Hit, **fields: Any) -> None:
+    def sticky_error(
+        self,
+        code: int,
+        place: Place | None = None,
+        record: LaunchRecord | None = None,
+        in_graph: bool = False,
+    ) -> None:
+        if not self.faulted:
+            if self._watcher and not (place or record or in_graph):
+                place, record = self._watcher.suspect()
+            self._first_fault(Fault("error", driver.error_name(code), record, place, in_graph))
+
+    def hit(
+        self, hit: canaries.Hit, place: Place | None = None, record: LaunchRecord | None = None
+    ) -> None:
         if self.faulted:
             return
         block, offset, _ = hit
-        culprit = block.record("start" if self.events.at_start else "end")
+        culprit = block.allocation(self.events.settings.edge)
         # The user's kernels are caught with their launch, so this was a library's or a copy.
-        padding = "launch" not in fields and canaries.is_padding(hit)
+        padding = not record and canaries.is_padding(hit)
         if padding and self._watcher:
-            if self.events.is_new(("spill", block.allocated)):
-                self.events.write("spill", buffer=culprit, offset=offset)
+            if self.events.is_new(("padding", block.allocated)):
+                self.events.write(PaddingWrite(culprit, offset))
             return
-        self.fault("canary", culprit=culprit, offset=offset, in_padding=padding, **fields)
+        self._first_fault(Fault("canary", "", record, place, False, culprit, offset, padding))
         if not self._is_over:
             self.events.stop("a kernel has written outside a buffer")
 
-    def trouble(self, error: Exception) -> None:
-        """With one of our own calls, which may be the first to hear of the program's fault."""
+    def on_own_error(self, error: Exception) -> None:
+        """One of the agent's own calls may be the first to hear of the program's fault."""
         if isinstance(error, driver.CudaError) and error.code in driver.STICKY:
-            self.fault("error", code=error.code)
+            self.sticky_error(error.code)
         elif not self.faulted:
-            self.events.gap("agent-error", f"{type(error).__name__}: {error}")
+            self.events.coverage_gap("agent-error", f"{type(error).__name__}: {error}")
 
     def _finish(self) -> None:
         self._is_over = True
@@ -163,7 +173,7 @@ class Memory:
                 if not self.faulted:
                     pool.last_audit(_LAST_WAIT_S)
             except driver.CudaError as error:
-                self.trouble(error)
+                self.on_own_error(error)
         if self.pools:
             self._count()
 
@@ -176,7 +186,7 @@ class Lease:
         self.keeps: object = None
 
     def __del__(self) -> None:
-        self._memory.give(self._pool, self.address)
+        self._memory.free(self._pool, self.address)
 
 
 @functools.cache

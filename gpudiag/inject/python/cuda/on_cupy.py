@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from ..journal import EventWriter
+from ..event_writer import EventWriter
 from . import driver
 from .memory import shared
 
@@ -20,13 +20,13 @@ def install(cupy: Any, events: EventWriter) -> None:
         device, stream = cuda.runtime.getDevice(), cuda.get_current_stream()
         # That handle stands for another stream on each thread.
         known = None if stream.ptr == driver.PER_THREAD_STREAM else stream.ptr
-        if not (lease := memory.take(device, size, known)):
+        if not (lease := memory.allocate(device, size, known)):
             return usual(size)
         lease.keeps = stream
         return cuda.MemoryPointer(cuda.UnownedMemory(lease.address, size, lease, device), 0)
 
     def set_another(allocator: Any = None) -> None:
-        events.gap("own-allocator", "CuPy")
+        events.coverage_gap("own-allocator", "CuPy")
         set_allocator(allocator)
 
     set_allocator(allocate)

@@ -7,7 +7,7 @@ import weakref
 from types import SimpleNamespace
 from typing import Any
 
-from ..journal import EventWriter
+from ..event_writer import EventWriter
 from . import driver
 from .memory import shared
 
@@ -22,7 +22,9 @@ def install(numba: Any, events: EventWriter) -> None:
         initialize(self)
 
     def memalloc(self: Any, size: int) -> Any:
-        if not (lease := memory.take(driver.ask_or_none("cuCtxGetDevice") or 0, int(size), None)):
+        if not (
+            lease := memory.allocate(driver.ask_or_none("cuCtxGetDevice") or 0, int(size), None)
+        ):
             return usual(self, size)
         bound, held = getattr(numba, "USE_NV_BINDING", True), [lease]
         pointer = (numba.binding.CUdeviceptr if bound else ctypes.c_size_t)(lease.address)

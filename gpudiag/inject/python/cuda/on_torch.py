@@ -7,7 +7,7 @@ from ctypes import c_int, c_uint64
 from typing import Any
 
 from .. import fence
-from ..journal import EventWriter
+from ..event_writer import EventWriter
 from . import callbacks, driver
 from .memory import Memory, shared
 from .pool import Pool
@@ -24,24 +24,24 @@ def _allocator(torch: Any, memory: Memory) -> Any:
         try:
             if device not in pools:
                 pools[device] = memory.pool(device)  # type: ignore[assignment]
-            return pools[device].take(size, stream) if size else 0
+            return pools[device].allocate(size, stream) if size else 0
         except driver.CudaError as error:
             # PyTorch would take a null pointer for memory, and no exception can reach it from here.
             if error.code == driver.OUT_OF_MEMORY:
-                events.gap("out-of-memory")
+                events.coverage_gap("out-of-memory")
                 events.stop(f"CUDA out of memory. Tried to allocate {size} bytes")
-            memory.trouble(error)
+            memory.on_own_error(error)
             events.stop(str(error))
 
     def free(address: int, _size: int, device: int) -> None:
         try:
-            pools[device].give(address)
+            pools[device].free(address)
         except driver.CudaError as error:
-            memory.trouble(error)
+            memory.on_own_error(error)
 
     def record_stream(address: int, stream: int) -> None:
         for pool in list(pools.values()):
-            pool.share(address, stream)
+            pool.record_stream(address, stream)
 
     def empty_cache() -> None:
         for pool in filter(None, list(memory.pools.values())):
@@ -111,11 +111,11 @@ def install(torch: Any, events: EventWriter) -> None:
                 _answer_for_statistics(torch._C, memory)
                 _keep_cudnn_from_benchmarking(torch)
             else:
-                events.gap("no-mapping")
+                events.coverage_gap("no-mapping")
         except (OSError, driver.CudaError):
             pass  # PyTorch is about to meet the same, and says it better
         except (RuntimeError, AttributeError, KeyError, TypeError) as error:
-            events.gap("unknown-version", f"torch {torch.__version__}: {error}")
+            events.coverage_gap("unknown-version", f"torch {torch.__version__}: {error}")
         start_cuda()
 
     torch._C._cuda_init = start_fenced

@@ -3,8 +3,8 @@
 A free block waits in a queue for its size and stream, since work that is still queued there may be
 using it, and is not taken again until some other allocations have gone by.
 
-`take` and `give` run for every tensor, so their usual path calls nothing and holds no lock: whoever
-pops a block from its queue owns it.
+`allocate` and `free` run for every tensor, so their usual path calls nothing and holds no lock:
+whoever pops a block from its queue owns it.
 """
 
 from __future__ import annotations
@@ -16,12 +16,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from ..journal import EventWriter
+from ..event_writer import EventWriter
 from ..places import here
 from . import canaries, driver
-from .blocks import CELL_CANARY, Block, Index, Space
+from .blocks import CELL_CANARY, AddressSpace, Block, Index
 
 ALIGN = 16
+_NO_TIMING = 2  # a flag of cuEventCreate
 WAIT = 64  # allocations
 _LARGEST_CELL = 1 << 20  # a larger buffer wastes little in a block, and always gets one
 # To unmap and map again costs a hundred times the rest. So it is done at each free for this many
@@ -36,23 +37,25 @@ class Pool:
         self.on_hit: Callable[[canaries.Hit], None] = lambda hit: None
         self.lock = threading.RLock()
         with driver.within(context):
-            self.space, self._audit = Space(device), canaries.Audit()
+            self.space, self._audit = AddressSpace(device), canaries.Audit()
             free = _free_bytes()
-        self._budget = free // 8 if events.budget is None else events.budget  # what is left of it
-        self._reserve, self._watched = free // 16, events.names_kernels
+        self._budget = (
+            free // 8 if events.settings.budget is None else events.settings.budget
+        )  # what is left of it
+        self._reserve, self._watched = free // 16, events.settings.names_kernels
         self._queues: dict[tuple[int, int | None, bool], deque[Block]] = {}
         # By size: the queue on the default stream, and the offset, of those that leave no gap.
         self._usual: dict[int, tuple[deque[Block], int]] = {}
         self.live: dict[int, Block] = {}
-        self.taken = self.unfenced = self.live_bytes = self.peak_bytes = self.held_bytes = 0
+        self.allocations = self.unfenced = self.live_bytes = self.peak_bytes = self.held_bytes = 0
         self._unmap_from = 0  # by the count of allocations
 
-    def take(self, size: int, stream: int | None) -> int:
+    def allocate(self, size: int, stream: int | None) -> int:
         """Raises CudaError."""
-        self.taken += 1
+        self.allocations += 1
         try:
             queue, offset = self._usual[size]
-            if stream != 0 or offset > self._budget or queue[0].reuse_from > self.taken:
+            if stream != 0 or offset > self._budget or queue[0].reuse_from > self.allocations:
                 raise LookupError
             block = queue.popleft()
             if not block.mapped:
@@ -64,7 +67,7 @@ class Pool:
             if stream and driver.is_capturing(stream):
                 return self._for_a_graph(size)
             with self.lock, driver.within(self.context):
-                block = self._take_slowly(size, stream)
+                block = self._allocate_slowly(size, stream)
         block.reuse_from, block.has_front = 0, False
         self.live[block.address] = block
         self._budget -= block.waste
@@ -74,16 +77,20 @@ class Pool:
         return block.address
 
     def _shape(self, size: int) -> tuple[int, int, bool]:
-        """The block's size, the buffer's offset in it, and whether it is fenced."""
-        granule, align = self.space.granule, self._events.align or ALIGN
+        """Return the block's size, the buffer's offset in it, and whether it is fenced."""
+        granule, align = self.space.granule, self._events.settings.align or ALIGN
         count = -(-size // granule)
         step = max(1, 1 << count.bit_length() >> 4)  # so that sizes which vary can share blocks
         nbytes = -(-count // step) * step * granule
         if size <= _LARGEST_CELL and nbytes - size > self._budget:
             return max(512, 1 << (size + CELL_CANARY - 1).bit_length()), 0, False
-        return nbytes, 0 if self._events.at_start else (nbytes - size) // align * align, True
+        return (
+            nbytes,
+            0 if self._events.settings.edge == "start" else (nbytes - size) // align * align,
+            True,
+        )
 
-    def _take_slowly(self, size: int, stream: int | None) -> Block:
+    def _allocate_slowly(self, size: int, stream: int | None) -> Block:
         nbytes, offset, fenced = self._shape(size)
         queue = self._queues.setdefault((nbytes, stream, fenced), deque())
         block = self._reused(queue, hurry=not fenced) or self._created(queue, nbytes, fenced)
@@ -91,13 +98,13 @@ class Pool:
             self.space.map(block)
         has_gap = offset + size < nbytes
         block.address, block.size, block.stream = block.start + offset, size, stream
-        block.waste, block.usual = (nbytes - size) * fenced, stream == 0 and not has_gap
+        block.waste, block.usual = nbytes - size if fenced else 0, stream == 0 and not has_gap
         block.allocated = here() if self._watched or has_gap else None
         self.unfenced += not fenced
         if block.usual and len(self._usual) < _MOST_SHAPES:
             self._usual[size] = queue, offset
         if has_gap:
-            canaries.arm(stream or 0, *canaries.after(block))
+            canaries.arm(stream or 0, block, canaries.after)
             if stream is None:
                 driver.call("cuStreamSynchronize", 0)
         return block
@@ -105,7 +112,7 @@ class Pool:
     def _reused(self, queue: deque[Block], *, hurry: bool) -> Block | None:
         with contextlib.suppress(IndexError):
             crowded = self.held_bytes - self.live_bytes > 3 * self._reserve
-            if hurry or crowded or queue[0].reuse_from <= self.taken:
+            if hurry or crowded or queue[0].reuse_from <= self.allocations:
                 return queue.popleft()
         return None
 
@@ -120,33 +127,33 @@ class Pool:
         for block in rest:
             block.reuse_from = -1
         queue.extend(rest)
-        self.held_bytes += nbytes * fenced
+        self.held_bytes += nbytes if fenced else 0
         return first
 
     def _for_a_graph(self, size: int) -> int:
-        """A graph keeps its addresses, so this is never freed."""
-        self._events.gap("graph")
+        """Allocate memory that is never freed, since a graph keeps its addresses."""
+        self._events.coverage_gap("graph")
         self.unfenced += 1
         with driver.within(self.context):
             return driver.ask("cuMemAlloc_v2", size)
 
-    def give(self, address: int) -> None:
+    def free(self, address: int) -> None:
         """Raises CudaError."""
         if block := self.live.pop(address, None):
             self.live_bytes -= block.size
             self._budget += block.waste
             block.freed = None
-            if (block.usual and self.taken < self._unmap_from) or self._give_slowly(block):
-                block.reuse_from = self.taken + WAIT
+            if (block.usual and self.allocations < self._unmap_from) or self._free_slowly(block):
+                block.reuse_from = self.allocations + WAIT
                 block.queue.append(block)  # type: ignore[union-attr]
 
-    def share(self, address: int, stream: int) -> None:
-        """Work on another stream uses it too."""
+    def record_stream(self, address: int, stream: int) -> None:
+        """Note that work on another stream uses the buffer too."""
         if (block := self.live.get(address)) and stream != block.stream:
             block.shared_with, block.usual = {*(block.shared_with or ()), stream}, False
 
-    def _give_slowly(self, block: Block) -> bool:
-        """False if it can never be used again."""
+    def _free_slowly(self, block: Block) -> bool:
+        """Return False if the block can never be used again."""
         stream, others = block.stream or 0, block.shared_with or ()
         with self.lock, driver.within(self.context):
             if any(map(driver.is_capturing, (stream, *others))):
@@ -161,8 +168,10 @@ class Pool:
                 block.freed = here()
             if block.stream is None:
                 driver.call("cuStreamSynchronize", 0)
-            if block.handle and self.taken >= self._unmap_from:
-                self._unmap_from = self.taken + _UNMAPPING * (self.taken > _UNMAPPING)
+            if block.handle and self.allocations >= self._unmap_from:
+                self._unmap_from = self.allocations + (
+                    _UNMAPPING if self.allocations > _UNMAPPING else 0
+                )
                 block.freed = here()
                 if self._watched:  # then only copies can be under way, which soon end
                     driver.call("cuStreamSynchronize", stream)
@@ -175,7 +184,7 @@ class Pool:
         return True
 
     def unmap_now(self, block: Block) -> None:
-        """A kernel is being given its address, though it is free."""
+        """Unmap a free block whose address a kernel is being given."""
         assert block.queue is not None
         with self.lock, driver.within(self.context), contextlib.suppress(ValueError):
             block.queue.remove(block)
@@ -212,12 +221,12 @@ class Pool:
         """A program may end while a kernel runs, so the wait is bounded."""
         limit = time.monotonic() + patience_s
         with self.lock, driver.within(self.context):
-            event, query = driver.ask_or_none("cuEventCreate", 2), ("cuStreamQuery", 0)
+            event, query = driver.ask_or_none("cuEventCreate", _NO_TIMING), ("cuStreamQuery", 0)
             if event and not driver.attempt("cuCtxRecordEvent", self.context, event):
                 query = "cuEventQuery", event  # of every stream, from driver 555 on
             while driver.attempt(*query) == driver.NOT_READY:
                 if time.monotonic() > limit:
-                    self._events.gap("still-running")
+                    self._events.coverage_gap("still-running")
                     return
                 time.sleep(0.001)
             driver.call("cuCtxSynchronize")

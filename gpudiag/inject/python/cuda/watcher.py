@@ -9,17 +9,17 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any, Protocol
 
-from ..places import Place, here, here_or_main
+from ...events import Fault, LaunchRecord, Place
+from ..event_writer import EventWriter
+from ..places import here, here_or_main
 from . import canaries, cupti, driver
 from .blocks import Block
 from .callbacks import INTS, WORDS
-from .kernels import Images, Kernel
-from .launch import COOPERATIVE, EXTENDED, PLAIN, Arena, Call, Launch, read_call
-
-if TYPE_CHECKING:
-    from .memory import Memory
+from .kernels import Images, LaunchedKernel
+from .launch_call import COOPERATIVE, EXTENDED, PLAIN, Arena, Call, LaunchCall, read_call
 
 # By CUPTI's number: the form of the call, and the stream that a null one stands for.
 _LAUNCHES = {307: (PLAIN, 0), 652: (EXTENDED, 0), 477: (COOPERATIVE, 0)}
@@ -27,33 +27,56 @@ _LAUNCHES |= {442: (PLAIN, 2), 653: (EXTENDED, 2), 478: (COOPERATIVE, 2)}
 _GRAPH_LAUNCHES = {514: 0, 515: 2}
 _LOADS = (19, 20, 678)  # cuModuleLoadData, its Ex form, and cuLibraryLoadData
 _MODULE_LOADED, _MODULE_UNLOADING = 6, 7
-_REFUSALS = {1, 701, 720, 912}
 # Of the words of CUpti_CallbackData:
 _SITE, _PARAMETERS, _RESULT, _SYMBOL = 0, 2, 3, 4
 _words_at = (ctypes.c_uint64 * 8).from_address
 
 
-class Watcher:
-    def __init__(self, memory: Memory) -> None:
+class WatchedMemory(Protocol):
+    """What the watcher needs of memory.py."""
+
+    events: EventWriter
+    faulted: bool
+    pools: dict[int, Any]
+
+    def find(self, address: int, ask_the_driver: bool) -> Block | None: ...
+    def unmap_now(self, block: Block) -> None: ...
+    def on_own_error(self, error: Exception) -> None: ...
+    def hit(
+        self, hit: canaries.Hit, place: Place | None, record: LaunchRecord | None = None
+    ) -> None: ...
+    def sticky_error(
+        self,
+        code: int,
+        place: Place | None = None,
+        record: LaunchRecord | None = None,
+        in_graph: bool = False,
+    ) -> None: ...
+
+
+class LaunchWatcher:
+    def __init__(self, memory: WatchedMemory) -> None:
         self._memory, self._events = memory, memory.events
-        self._kernels: dict[int, Kernel] = {}
+        self._kernels: dict[int, LaunchedKernel] = {}
         self._images, self._arena = Images(), Arena()
         self._audits: tuple[canaries.Audit, ...] = ()  # before a kernel, and after it
         self._guarded: list[Block] = []
         # Held from a launch's start to its end, or another thread's fault would be put down to it.
         self._turn = threading.Lock()
         self._thread = self._stream = 0  # of the launch that is under way
-        self._kernel: Kernel
-        self._launch: Launch | None = None
-        self._unverified: tuple[Kernel, Call, Place | None] | None = None
-        self._snapshots = self._events.snapshots
+        self._kernel: LaunchedKernel
+        self._launch: LaunchCall | None = None
+        self._unverified: tuple[LaunchedKernel, Call, Place | None] | None = None
+        self._snapshots = self._events.settings.snapshots
         self._wait = driver.function("cuStreamSynchronize", 1)
         self.launches = 0
         wanted = [(cupti.DRIVER, number) for number in (*_LAUNCHES, *_GRAPH_LAUNCHES, *_LOADS)]
         wanted += [(cupti.RESOURCE, _MODULE_LOADED), (cupti.RESOURCE, _MODULE_UNLOADING)]
-        self.stop: Callable[[], object] = cupti.subscribe(self._events.cupti, self._hear, wanted)
+        self.stop: Callable[[], object] = cupti.subscribe(
+            self._events.settings.cupti, self._on_callback, wanted
+        )
 
-    def _hear(self, _nothing: int, domain: int, number: int, data: int) -> None:
+    def _on_callback(self, _nothing: int, domain: int, number: int, data: int) -> None:
         try:
             if domain != cupti.DRIVER:
                 self._on_module(number, _words_at(data))
@@ -65,7 +88,7 @@ class Watcher:
             elif not INTS[words[_RESULT] >> 2]:
                 self._after_another(number, _words_at(words[_PARAMETERS]))
         except Exception as error:  # noqa: BLE001 - it could not get out of the callback
-            self._memory.trouble(error)
+            self._memory.on_own_error(error)
 
     def _on_module(self, number: int, words: Any) -> None:
         if number == _MODULE_LOADED:
@@ -78,9 +101,9 @@ class Watcher:
         if number in _LOADS:
             self._images.given(_words_at(parameters[0])[0], parameters[1])
             return
-        self._events.gap("graph")
+        self._events.coverage_gap("graph")
         if (code := self._wait(parameters[1] or _GRAPH_LAUNCHES[number])) in driver.STICKY:
-            self._memory.fault("error", code=code, in_graph=True, place=here_or_main())
+            self._memory.sticky_error(code, here_or_main(), in_graph=True)
 
     def _before(self, number: int, data: int) -> None:
         form, default = _LAUNCHES[number]
@@ -90,20 +113,20 @@ class Watcher:
         else:
             handle, stream = WORDS[at], WORDS[at + 5] or default
         if stream and driver.is_capturing(stream):
-            self._events.gap("graph")
+            self._events.coverage_gap("graph")
             return
         thread = threading.get_ident()
         if self._memory.faulted or self._thread == thread or not handle:
             return
         if (kernel := self._kernels.get(handle)) is None:
             symbol = ctypes.string_at(name) if (name := WORDS[data + _SYMBOL]) else b"?"
-            kernel = self._kernels[handle] = Kernel(handle, symbol.decode(errors="replace"))
+            kernel = self._kernels[handle] = LaunchedKernel(handle, symbol.decode(errors="replace"))
         self._turn.acquire()
         self._thread, self._kernel, self._stream, self._launch = thread, kernel, stream, None
         if self._unverified:
             self._verify()
         if self._snapshots or not kernel.library:
-            self._launch = Launch(kernel, read_call(kernel, form, at), self._memory.find)
+            self._launch = LaunchCall(kernel, read_call(kernel, form, at), self._memory.find)
             if not kernel.library:
                 self._prepare(self._launch, stream)
             if self._snapshots:
@@ -111,34 +134,35 @@ class Watcher:
 
     def _verify(self) -> None:
         if self._unverified and (code := self._wait(0)) in driver.STICKY:
-            self._memory.fault("error", code=code)
+            self._memory.sticky_error(code)
         self._unverified = None
 
-    def suspect(self) -> dict[str, Any]:
-        """The one kernel that has not been waited for, whoever has heard of a fault."""
+    def suspect(self) -> tuple[Place | None, LaunchRecord | None]:
+        """Return the one launch that has not been waited for, which must have caused a fault."""
         if not self._unverified:
-            return {}
+            return None, None
         kernel, call, place = self._unverified
-        return self._told(Launch(kernel, call, self._memory.find), place or here_or_main())
+        launch = LaunchCall(kernel, call, self._memory.find)
+        return place or here_or_main(), launch.record(self._events, self._images.of(kernel))
 
-    def _prepare(self, launch: Launch, stream: int) -> None:
+    def _prepare(self, launch: LaunchCall, stream: int) -> None:
         """Canaries are looked at before the kernel too, or it would be blamed for earlier work."""
         self._audits = self._audits or (canaries.Audit(), canaries.Audit())
         self._guarded = []
         for block in launch.blocks:
             if block.queue is None:
-                self._events.gap("foreign-memory", launch.kernel.symbol)
+                self._events.coverage_gap("foreign-memory", launch.kernel.symbol)
             elif block.reuse_from and not block.handle:
-                self._events.gap("freed-unfenced", launch.kernel.symbol)
+                self._events.coverage_gap("freed-unfenced", launch.kernel.symbol)
             elif block.reuse_from:
                 self._memory.unmap_now(block)
             else:
                 if block.stream not in (stream, None):  # where its canary may still be queued
                     self._wait(block.stream)
                 self._audits[0].request(block, stream)
-                canaries.arm(stream, *canaries.after(block))  # a library may have written there
+                canaries.arm(stream, block, canaries.after)  # a library may have written there
                 if not block.has_front:
-                    canaries.arm(stream, *canaries.before(block))
+                    canaries.arm(stream, block, canaries.before)
                     block.has_front, block.usual = True, False
                 self._guarded.append(block)
 
@@ -157,12 +181,12 @@ class Watcher:
                 if not self._kernel.library:
                     self._request_canaries()
                 if (code := self._wait(self._stream)) in driver.STICKY:
-                    self._memory.fault("error", code=code, **self._tell(number, data))
+                    self._memory.sticky_error(code, here_or_main(), self._record(number, data))
                 elif not (code or self._kernel.library):
                     for hit in self._audits[0].hits(all_arrived=True):
-                        self._memory.hit(hit, place=here_or_main())
+                        self._memory.hit(hit, here_or_main())
                     for hit in self._audits[1].hits(all_arrived=True):
-                        self._memory.hit(hit, **self._tell(number, data))
+                        self._memory.hit(hit, here_or_main(), self._record(number, data))
         finally:
             self._thread = 0
             self._turn.release()
@@ -170,13 +194,18 @@ class Watcher:
     def _was_not_launched(self, code: int, number: int, data: int) -> None:
         if self._audits and not self._wait(self._stream):  # for the copies that came before it
             for hit in self._audits[0].hits(all_arrived=True):
-                self._memory.hit(hit, place=here_or_main())
+                self._memory.hit(hit, here_or_main())
         if code in driver.STICKY:  # from earlier work
-            self._memory.fault("error", code=code, place=here_or_main())
-        elif code in _REFUSALS and self._events.is_new(("refused", self._kernel.symbol)):
-            launch = (told := self._tell(number, data))["launch"]
-            launch["limits"] = self._kernel.limits(launch["block"], launch["shared"])
-            self._events.write("fault", kind="refused", error=driver.error_name(code), **told)
+            self._memory.sticky_error(code, here_or_main())
+        elif code in driver.REFUSALS and self._events.is_new(("refused", self._kernel.symbol)):
+            record, kernel = self._record(number, data), self._kernel
+            wide = kernel.allows_wide_clusters()
+            # The limit of dynamic shared memory is now that of any opt-in which the program made.
+            limits = kernel.limits(record.launch.block, record.launch.shared)
+            opted_in = record.launch.shared <= (limits.dynamic_shared or 0)
+            launch = replace(record.launch, shared_opt_in=opted_in, cluster_opt_in=wide)
+            record = replace(record, launch=launch, limits=limits)
+            self._events.write(Fault("refused", driver.error_name(code), record, here_or_main()))
 
     def _request_canaries(self) -> None:
         try:
@@ -189,10 +218,8 @@ class Watcher:
     def _call(self, number: int, data: int) -> Call:
         return read_call(self._kernel, _LAUNCHES[number][0], WORDS[data + _PARAMETERS] >> 3)
 
-    def _tell(self, number: int, data: int) -> dict[str, Any]:
-        launch = self._launch or Launch(self._kernel, self._call(number, data), self._memory.find)
-        return self._told(launch, here_or_main())
-
-    def _told(self, launch: Launch, place: Place | None) -> dict[str, Any]:
-        record = launch.record(self._events, self._images.of(launch.kernel))
-        return {"launch": record, "library": launch.kernel.library, "place": place}
+    def _record(self, number: int, data: int) -> LaunchRecord:
+        launch = self._launch or LaunchCall(
+            self._kernel, self._call(number, data), self._memory.find
+        )
+        return launch.record(self._events, self._images.of(launch.kernel))

@@ -1,31 +1,42 @@
-"""Runs each kernel on shadows of its buffers, and waits for it."""
+"""Run each kernel on guarded copies of its buffers, and wait for it."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import re
 import threading
+from dataclasses import replace
 from typing import Any
 
-from ..journal import EventWriter, flush
+from ....launch.limits import LaunchLimits
+from ....launch.record import Launch
+from ....standalone.opencl import has_guard_pages
+from ...events import Fault, FaultKind, FenceStarted
+from ..event_writer import EventWriter, flush
+from ..libraries import library_at
 from ..places import here
-from . import crashes, shadows
-from .launch import Given, Launch
+from . import crashes, guarded_copy
+from .pending_launch import GivenBuffer, PendingLaunch
 
 _VECTOR = re.compile(r"(?:\b|=)u?(char|short|half|int|float|long|double)(2|3|4|8|16)\b")
 _BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
 _WIDEST_LOAD = 64
-_REFUSALS = {-5, -53, -54, -55, -56, -63}
+_REFUSALS = {
+    *("CL_OUT_OF_RESOURCES", "CL_INVALID_WORK_DIMENSION", "CL_INVALID_WORK_GROUP_SIZE"),
+    *("CL_INVALID_WORK_ITEM_SIZE", "CL_INVALID_GLOBAL_OFFSET", "CL_INVALID_GLOBAL_WORK_SIZE"),
+}
 
 
-class Launcher:
+class FencedLauncher:
     def __init__(self, cl: Any, events: EventWriter) -> None:
         self._cl, self._events = cl, events
         self._enqueue, self._set_arg = cl.enqueue_nd_range_kernel, cl.Kernel.set_arg
         self.programs: dict[int, tuple[str | None, str]] = {}  # source and options
         self.gates: list[Any] = []  # user events, which the program has yet to set
-        self._can_guard: dict[int, bool] = {}
+        self._has_guard_pages: dict[int, bool] = {}  # by device
+        self._driver: str | None = None  # of the launch that is under way
         self._turn = threading.RLock()
 
     def enqueue(
@@ -48,74 +59,75 @@ class Launcher:
         with self._turn:
             self.gates[:] = [gate for gate in self.gates if gate.command_execution_status > 0]
             if self.gates:
-                self._events.gap("user-event")
+                self._events.coverage_gap("user-event")
                 return start()
             try:
-                launch = Launch(self._cl, queue, kernel, _sizes(*sizes, g_times_l), here())
+                launch = self._describe(queue, kernel, _sizes(*sizes, g_times_l))
+                pending = PendingLaunch(self._cl, kernel, launch, here())
             except (TypeError, ValueError, AttributeError):
                 return start()  # which says what is wrong with the call
-            source, options = self.programs.get(kernel.program.int_ptr, (None, ""))
-
-            def told() -> dict[str, Any]:
-                record = launch.record(self._events, source, options)
-                return {"launch": record, "place": launch.place}
-
-            for given in launch.given:
-                if hasattr(given.buffer, "_gpudiag_freed"):
-                    self._events.fault(kind="freed", culprit=given.record(self._events), **told())
+            for given in pending.given:
+                if given.freed:
+                    self._events.fault(self._fault("freed", pending, culprit=given.allocation()))
                     self._events.stop("a kernel is given a buffer that has been released")
             for event in wait_for:
                 event.wait()
             queue.finish()
             try:
-                self._shadow(queue, kernel, launch, _alignment(source, options))
-                return self._run(queue, kernel, launch, start, told)
+                self._use_copies(queue, kernel, pending)
+                event = self._run(queue, kernel, pending, start)
+                self._check_and_copy_back(queue, pending)
+                return event
             finally:
-                for given in launch.given:
-                    if given.shadow:
+                for given in pending.given:
+                    if given.copy:
                         for number in given.numbers:
                             self._set_arg(kernel, number, given.buffer)
-                        given.shadow.free()
+                        given.copy.free()
 
-    def _shadow(self, queue: Any, kernel: Any, launch: Launch, align: int) -> None:
-        cl, events, device = self._cl, self._events, queue.device.int_ptr
-        if device not in self._can_guard:
-            self._can_guard[device] = shadows.can_guard(cl, queue)
-            events.write("fencing")
-        align = events.align or align
-        if launch.has_unfenced:
-            events.gap("foreign-memory", launch.name)
-        for given in launch.given:
-            if events.snapshots:
-                given.saved = bytearray(given.size)
-            try:
-                if _overlaps_another(cl, given, launch.given):
-                    events.gap("overlap", launch.name)
-                    launch.replayable = False
-                    continue
-                if self._can_guard[device]:
-                    given.shadow = shadows.AgainstGuardPages(
-                        cl, queue, given.size, align, at_start=events.at_start
-                    )
-                else:
-                    given.shadow = shadows.BetweenCanaries(cl, queue, given.size)
-            except (MemoryError, cl.Error):
-                events.gap("no-room", launch.name)
+    def _describe(self, queue: Any, kernel: Any, sizes: dict[str, Any]) -> Launch:
+        platform, self._driver = queue.device.platform, _driver_of(queue.device.platform)
+        source, options = self.programs.get(kernel.program.int_ptr, (None, ""))
+        device = f"{platform.name}: {queue.device.name}"
+        name = kernel.function_name
+        return Launch("opencl", name, None, source or "", options, device=device, **sizes)
+
+    def _fault(self, kind: FaultKind, pending: PendingLaunch, **more: Any) -> Fault:
+        record = pending.record(self._events, self._driver)
+        return Fault(kind, record=record, place=pending.place, **more)
+
+    def _use_copies(self, queue: Any, kernel: Any, pending: PendingLaunch) -> None:
+        cl, events, device, launch = self._cl, self._events, queue.device.int_ptr, pending.launch
+        if device not in self._has_guard_pages:
+            self._has_guard_pages[device] = has_guard_pages(queue)
+            events.write(FenceStarted())
+        edge = events.settings.edge if self._has_guard_pages[device] else None
+        align = events.settings.align or _alignment(launch.source, launch.options)
+        if pending.has_unfenced:
+            events.coverage_gap("foreign-memory", launch.kernel)
+        for given in pending.given:
+            if _overlaps_another(cl, given, pending.given):
+                events.coverage_gap("overlap", launch.kernel)
+                pending.replayable = False
                 continue
-            cl.enqueue_copy(queue, given.shadow.buffer, given.buffer, byte_count=given.size).wait()
-            given.digest = given.shadow.digest()
-            if given.saved:
-                cl.enqueue_copy(queue, given.saved, given.shadow.buffer)
+            try:
+                copy = guarded_copy.make(queue, given, edge, align, save=events.settings.snapshots)
+            except (MemoryError, cl.Error):
+                events.coverage_gap("no-room", launch.kernel)
+                if given.copy:
+                    given.copy.free()
+                given.copy, given.guard = None, "none"
+                continue
             for number in given.numbers:
-                self._set_arg(kernel, number, given.shadow.buffer)
+                self._set_arg(kernel, number, copy.argument)
             events.counts["allocations"] += 1
-            events.counts["unfenced"] += not self._can_guard[device]
+            events.counts["unfenced"] += not edge
 
-    def _run(self, queue: Any, kernel: Any, launch: Launch, start: Any, told: Any) -> Any:
+    def _run(self, queue: Any, kernel: Any, pending: PendingLaunch, start: Any) -> Any:
         cl, events = self._cl, self._events
 
         def crashed(name: str, address: int) -> None:
-            events.fault(kind="error", error=name, address=address, **told())
+            events.fault(self._fault("error", pending, error=name, address=address))
             flush()
 
         on_cpu = queue.device.type & cl.device_type.CPU
@@ -123,34 +135,47 @@ class Launcher:
             try:
                 event = start()
             except cl.Error as error:
-                if error.code in _REFUSALS and events.is_new(("refused", launch.name)):
-                    (fields := told())["launch"]["limits"] = _limits(cl, queue.device, kernel)
-                    events.write("fault", kind="refused", error=_name(cl, error), **fields)
+                name = _name(cl, error)
+                if name in _REFUSALS and events.is_new(("refused", pending.launch.kernel)):
+                    limits = _limits(cl, queue.device, kernel, pending.launch)
+                    record = replace(pending.record(events, self._driver), limits=limits)
+                    events.write(Fault("refused", name, record, pending.place))
                 raise
             try:
                 event.wait()
                 queue.finish()
             except cl.Error as error:
-                events.fault(kind="error", error=_name(cl, error), **told())
+                events.fault(self._fault("error", pending, error=_name(cl, error)))
                 raise
         events.counts["launches"] += 1
         events.totals()  # the process may be killed
-        constant = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
-        for given in (each for each in launch.given if each.shadow):
-            if (offset := given.shadow.damage()) is not None:
-                events.fault(kind="canary", culprit=given.record(events), offset=offset, **told())
-                events.stop("a kernel has written outside a buffer")
-            changed = given.digest is None or given.digest != given.shadow.digest()
-            if changed and given.buffer.flags & constant != constant:  # that may not be writable
-                cl.enqueue_copy(
-                    queue, given.buffer, given.shadow.buffer, byte_count=given.size
-                ).wait()
         return event
+
+    def _check_and_copy_back(self, queue: Any, pending: PendingLaunch) -> None:
+        for given in pending.given:
+            if (offset := guarded_copy.damage(given)) is not None:
+                for each in pending.given:
+                    guarded_copy.save_original(queue, each)
+                culprit = given.allocation()
+                self._events.fault(self._fault("canary", pending, culprit=culprit, offset=offset))
+                self._events.stop("a kernel has written outside a buffer")
+        for given in pending.given:
+            guarded_copy.copy_back(queue, given)
+
+
+@functools.cache
+def _driver_of(platform: Any) -> str | None:
+    """By cl_khr_icd, a platform starts with a pointer to a table of its driver's functions."""
+    if "cl_khr_icd" not in platform.extensions:
+        return None
+    table = ctypes.c_size_t.from_address(platform.int_ptr).value
+    _, get_platform_info = (ctypes.c_size_t * 2).from_address(table)
+    return library_at(get_platform_info)
 
 
 @functools.lru_cache(256)
-def _alignment(source: str | None, options: str) -> int:
-    """The compiler may load a vector with an instruction that needs its alignment."""
+def _alignment(source: str, options: str) -> int:
+    """Return the size of the widest vector: the compiler may count on that alignment."""
     if not source or re.search(r"##|#\s*include", source):
         return _WIDEST_LOAD
     vectors = _VECTOR.findall(f"{source} {options}")
@@ -164,13 +189,13 @@ def _sizes(threads: Any, block: Any, offset: Any, g_times_l: bool) -> dict[str, 
         axes = max(len(threads), len(block))
         threads, block = (each + [1] * (axes - len(each)) for each in (threads, block))
         threads = [count * size for count, size in zip(threads, block)]
-    return {"threads": threads, "block": block, "offset": offset}
+    return {"threads": tuple(threads), "block": tuple(block), "offset": tuple(offset)}
 
 
-def _overlaps_another(cl: Any, given: Given, everything: list[Given]) -> bool:
-    """Parts of one buffer may, and their shadows would not."""
+def _overlaps_another(cl: Any, given: GivenBuffer, everything: list[GivenBuffer]) -> bool:
+    """Sub-buffers of one buffer may overlap, and their copies would not."""
 
-    def extent(each: Given) -> tuple[int, int, int]:
+    def extent(each: GivenBuffer) -> tuple[int, int, int]:
         whole = each.buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or each.buffer
         return whole.int_ptr, each.buffer.offset, each.buffer.offset + each.size
 
@@ -184,13 +209,17 @@ def _name(cl: Any, error: Any) -> str:
     return f"CL_{name}" if name[0].isalpha() else f"OpenCL error {name}"
 
 
-def _limits(cl: Any, device: Any, kernel: Any) -> dict[str, Any]:
-    info = cl.kernel_work_group_info
-    return {
-        "threads": device.max_work_group_size,
-        "block": device.max_work_item_sizes[:3],
-        "shared": device.local_mem_size,
-        "kernel_threads": kernel.get_work_group_info(info.WORK_GROUP_SIZE, device),
-        "static_shared": kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device),
-        "required_block": kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device),
-    }
+def _limits(cl: Any, device: Any, kernel: Any, launch: Launch) -> LaunchLimits:
+    def of_the_kernel(key: str) -> Any:
+        return kernel.get_work_group_info(getattr(cl.kernel_work_group_info, key), device)
+
+    required = tuple(of_the_kernel("COMPILE_WORK_GROUP_SIZE"))
+    given = sum(argument.local for argument in launch.arguments)  # which OpenCL counts in
+    return LaunchLimits(
+        threads=device.max_work_group_size,
+        block=tuple(device.max_work_item_sizes[:3]),
+        shared=device.local_mem_size,
+        kernel_threads=of_the_kernel("WORK_GROUP_SIZE"),
+        required_block=required if any(required) else (),
+        static_shared=max(0, of_the_kernel("LOCAL_MEM_SIZE") - given),
+    )

@@ -10,15 +10,15 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from ..journal import EventWriter
+from ..event_writer import EventWriter
 from ..places import here
-from .launcher import Launcher
+from .launcher import FencedLauncher
 
 _MOST_PROGRAMS = 4096
 
 
 def _then(owner: Any, name: str, note: Callable[..., object]) -> None:
-    """`note` gets a method's result, and then its arguments."""
+    """Call `note` after a method, with its result and then its arguments."""
     method = getattr(owner, name)
 
     def noted(*args: Any, **options: Any) -> Any:
@@ -102,7 +102,7 @@ def _packed(kind: str, value: Any) -> bytes:
 
 
 def install(cl: Any, events: EventWriter) -> None:
-    launcher = Launcher(cl, events)
+    launcher = FencedLauncher(cl, events)
 
     def built(program: Any, _self: Any, options: Any = None, *_args: Any, **_more: Any) -> None:
         """A program that came out of pyopencl's cache no longer knows its source."""

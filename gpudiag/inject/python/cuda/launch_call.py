@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..journal import EventWriter
+from ....launch.record import FRAMEWORK_ALIGNMENT, Argument, BufferSpec, Launch, Pointer
+from ...events import LaunchRecord
+from ..event_writer import EventWriter
 from . import driver
 from .blocks import Block
 from .callbacks import BYTES, INTS, WORDS
-from .kernels import Kernel
+from .kernels import LaunchedKernel
 
 PLAIN, EXTENDED, COOPERATIVE = "plain", "extended", "cooperative"
 MOST_SNAPSHOT = 8 << 30
@@ -19,19 +22,19 @@ _NEAR = 16 << 20
 _LARGEST_TABLE = 4096  # a small buffer may hold pointers to others
 _BUFFER_POINTER, _COOPERATIVE, _CLUSTER = 1, 2, 4  # a key of `extra`, and two launch attributes
 Find = Callable[[int, bool], "Block | None"]  # an address, and whether to ask the driver too
-Pointer = tuple[int, int, int]  # where it stands, which buffer, and how far into that
 Call = tuple[str, tuple[int, ...], bytes, list[bytes]]  # form, sizes, attributes and arguments
+_ATTRIBUTE = struct.Struct("I4x3I52x")  # CUlaunchAttribute: its id, and the start of its value
 _SIZES = struct.Struct("7I").unpack_from
 
 
-def read_call(kernel: Kernel, form: str, at: int) -> Call:
-    """A copy of the driver's arguments, which are at word `at`. It is made at every launch."""
+def read_call(kernel: LaunchedKernel, form: str, at: int) -> Call:
+    """Copy the driver's arguments, which are at word `at`. This runs at every launch."""
     if form is EXTENDED:
         configuration, values, extra = WORDS[at], WORDS[at + 2], WORDS[at + 3]
         first, count = WORDS[(configuration >> 3) + 5], INTS[(configuration >> 2) + 12]
         sizes, attributes = (
             _SIZES(BYTES, configuration),
-            BYTES[first : first + 72 * count].tobytes(),
+            BYTES[first : first + _ATTRIBUTE.size * count].tobytes(),
         )
     else:
         values, extra = WORDS[at + 6], WORDS[at + 7] if form is PLAIN else 0
@@ -53,16 +56,16 @@ def _words(data: bytes) -> Iterator[tuple[int, int]]:
     return ((8 * number, word) for number, word in enumerate(whole) if 0 < word >> 32 < 1 << 25)
 
 
-class Launch:
-    def __init__(self, kernel: Kernel, call: Call, find: Find) -> None:
+class LaunchCall:
+    def __init__(self, kernel: LaunchedKernel, call: Call, find: Find) -> None:
         self.kernel, self._find = kernel, find
         form, self._sizes, attributes, arguments = call
         self._options: dict[str, Any] = {"cooperative": form == COOPERATIVE}
-        for which, *value in struct.iter_unpack("I4x3I52x", attributes):
+        for which, *value in _ATTRIBUTE.iter_unpack(attributes):
             if which == _COOPERATIVE:
                 self._options["cooperative"] = bool(value[0])
             elif which == _CLUSTER:
-                self._options["cluster"] = value
+                self._options["cluster"] = tuple(value)
         self.blocks: list[Block] = []
         self._arguments = [(data, self._pointers(data, alone=len(data) == 8)) for data in arguments]
         self._saved: dict[int, memoryview] = {}
@@ -73,7 +76,7 @@ class Launch:
 
         Two small integers can look like an address near one, so only a whole argument may miss.
         """
-        pointers, slack = [], _NEAR * alone
+        pointers, slack = [], _NEAR if alone else 0
         for at, word in _words(data):
             block = self._find(word, not self.kernel.library)
             if block and -slack <= word - block.address <= block.size + slack:
@@ -102,39 +105,44 @@ class Launch:
                 self._saved[number] = memoryview(pinned.data)[at : at + block.size]
             at += block.size
 
-    def record(self, events: EventWriter, image: bytes | None) -> dict[str, Any]:
-        edge = "start" if events.at_start else "end"
-        buffers = [
-            {
-                **block.record(edge),
-                "data": events.keep(self._saved[number]) if number in self._saved else None,
-                "pointers": self._tables.get(number, ()),
-            }
-            for number, block in enumerate(self.blocks)
-        ]
-        return {
-            "api": "cuda",
-            "kernel": self.kernel.symbol,
-            "module": image and events.keep(image),
-            "grid": self._sizes[:3],
-            "block": self._sizes[3:6],
-            "shared": self._sizes[6],
+    def record(self, events: EventWriter, image: bytes | None) -> LaunchRecord:
+        allocations = tuple(block.allocation(events.settings.edge) for block in self.blocks)
+        buffers = (
+            BufferSpec(
+                each.size,
+                math.gcd(each.address, FRAMEWORK_ALIGNMENT),
+                each.guard,
+                events.keep(self._saved[number]) if number in self._saved else None,
+                tuple(self._tables.get(number, ())),
+            )
+            for number, each in enumerate(allocations)
+        )
+        launch = Launch(
+            "cuda",
+            self.kernel.symbol,
+            events.keep(image, "cubin") if image else None,
+            arguments=tuple(Argument(data.hex(), tuple(found)) for data, found in self._arguments),
+            buffers=tuple(buffers),
+            grid=self._sizes[:3],
+            block=self._sizes[3:6],
+            shared=self._sizes[6],
+            shared_opt_in=True,  # a launch that ran had the opt-ins that it needs
+            cluster_opt_in=True,
             **self._options,
-            "arguments": [{"bytes": d.hex(), "pointers": p} for d, p in self._arguments],
-            "buffers": buffers,
-        }
+        )
+        return LaunchRecord(launch, allocations, self.kernel.library)
 
 
 class Arena:
     """Where the latest launch's snapshot lies."""
 
     def __init__(self) -> None:
-        self._pinned: driver.Pinned | None = None
+        self._pinned: driver.PinnedMemory | None = None
 
-    def of(self, nbytes: int) -> driver.Pinned:
+    def of(self, nbytes: int) -> driver.PinnedMemory:
         if not self._pinned or len(self._pinned.data) < nbytes:
             if self._pinned:
                 self._pinned.release()
             self._pinned = None
-            self._pinned = driver.Pinned(max(1 << 20, 1 << nbytes.bit_length()))
+            self._pinned = driver.PinnedMemory(max(1 << 20, 1 << nbytes.bit_length()))
         return self._pinned

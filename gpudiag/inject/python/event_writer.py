@@ -1,4 +1,4 @@
-"""What the parent asks of the fence, and what a process writes back. run/event_log.py reads it."""
+"""Write a process's events, counts and saved data into the run's folder."""
 
 from __future__ import annotations
 
@@ -8,24 +8,18 @@ import os
 import sys
 import time
 from collections import Counter
-from typing import Any, NoReturn
+from dataclasses import asdict
+from typing import NoReturn
 
-from .start import SETTINGS
-
-CANARY = 0xA5
+from ..events import CoverageGap, Fault, FenceSettings, FenceStarted, PaddingWrite
+from ..files import FAULT_SEEN, SETTINGS
 
 
 class EventWriter:
     def __init__(self, folder: str) -> None:
         with open(f"{folder}/{SETTINGS}", encoding="utf-8") as file:
-            settings = json.load(file)
+            self.settings = FenceSettings(**json.load(file))
         self._folder, self._files = folder, 0
-        self.names_kernels: bool = settings["names_kernels"]
-        self.snapshots: bool = settings["snapshots"]
-        self.at_start: bool = settings["edge"] == "start"
-        self.align: int | None = settings["align"]
-        self.budget: int | None = settings["budget"]
-        self.cupti: list[str] = settings["cupti"]
         self.counts: Counter[str] = Counter()
         self.uses_cuda = False  # through a framework that is fenced
         self._said: set[object] = set()
@@ -33,8 +27,10 @@ class EventWriter:
     def forked(self) -> None:
         self.counts.clear()
 
-    def write(self, event: str, **fields: Any) -> None:
-        line = json.dumps({"event": event, "time": time.monotonic(), **fields})
+    def write(self, event: Fault | PaddingWrite | CoverageGap | FenceStarted) -> None:
+        line = json.dumps(
+            {"event": type(event).__name__, "time": time.monotonic(), **asdict(event)}
+        )
         with contextlib.suppress(OSError), open(self._path("jsonl"), "ab") as file:
             file.write(line.encode() + b"\n")
 
@@ -42,31 +38,33 @@ class EventWriter:
         return f"{self._folder}/{os.getpid()}.{suffix}"
 
     def is_new(self, key: object) -> bool:
-        return key not in self._said and not self._said.add(key)  # type: ignore[func-returns-value]
+        known = key in self._said
+        self._said.add(key)
+        return not known
 
-    def gap(self, code: str, detail: str = "") -> None:
-        """Something goes unwatched."""
+    def coverage_gap(self, code: str, detail: str = "") -> None:
         if self.is_new(code):
-            self.write("gap", code=code, detail=detail)
+            self.write(CoverageGap(code, detail))
 
-    def keep(self, data: bytes | memoryview) -> str | None:
-        """The name of a file that holds it; None if there is no room."""
+    def keep(self, data: bytes | bytearray | memoryview, suffix: str = "bin") -> str | None:
+        """Save the data, and return the file's path; or None if there is no room."""
         self._files += 1
         try:
-            with open(path := self._path(f"{self._files}.bin"), "wb") as file:
+            with open(path := self._path(f"{self._files}.{suffix}"), "wb") as file:
                 file.write(data)
         except OSError:
             return None
-        return os.path.basename(path)
+        return path
 
-    def fault(self, **fields: Any) -> None:
-        self.write("fault", **fields)
+    def fault(self, fault: Fault) -> None:
+        """Write a fault after which the program is to be stopped, if it does not end by itself."""
+        self.write(fault)
         self.totals()
         with contextlib.suppress(OSError):
-            open(f"{self._folder}/fault", "wb").close()
+            open(f"{self._folder}/{FAULT_SEEN}", "wb").close()
 
     def totals(self) -> None:
-        """Written over the last, which is never longer."""
+        """Write the counts over the last ones, which are never longer."""
         if self.counts:
             with contextlib.suppress(OSError):
                 file = os.open(self._path("totals"), os.O_WRONLY | os.O_CREAT, 0o600)
@@ -74,7 +72,7 @@ class EventWriter:
                 os.close(file)
 
     def stop(self, reason: str) -> NoReturn:
-        """An exception could be caught, or could not get out of a callback."""
+        """End the process. An exception could be caught, or could not get out of a callback."""
         flush()
         with contextlib.suppress(OSError):
             os.write(2, f"gpudiag stops this process: {reason}.\n".encode())

@@ -72,7 +72,11 @@ async def look(session: ReplaySession, launch: Launch, info: KernelInfo) -> Outc
     if not program:
         return not_applicable(f"{tool} is not installed")
     path = session.bench.folder / "script.py"
-    path.write_text(export.script(launch, info, None, session.timeout), encoding="utf-8")
+    try:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(export.script(launch, info, None, session.timeout), encoding="utf-8")
+    except OSError as error:
+        return blocked(f"the script for {tool} could not be written: {error.strerror}")
     for options in passes:
         ran = await scripts.run(session, Script(str(path), (), (program, *options), SECONDS))
         if found := list(findings(ran.output, tool))[:MOST_FINDINGS]:

@@ -92,14 +92,16 @@ def _reproducer(result: Result, script: str) -> str:
 
 def _story_part(title: str, text: str, verbatim: bool) -> str:
     lines = (line[:160] for line in text.splitlines()[-_OUTPUT_LINES:])
-    return f"**{title}:**" + (f"\n\n{_fenced(*lines)}" if verbatim else f" {_text(text)}")
+    if verbatim:
+        return f"**{title}:**\n\n{_fenced(*lines)}"
+    return f"**{title}:** " + _text(" ".join(text.splitlines()))
 
 
 def _trouble(heading: str, group: Sequence[Result]) -> str:
     first = group[0]
     parts = [f"### {summary.label(first)} {_text(heading)}"]
     said = [
-        f"- {_text(finding.message)}\n  **Next:** {_with_code(finding.action)}"
+        f"- {_with_code(finding.message)}\n  **Next:** {_with_code(finding.action)}"
         + (f"\n  **Accepted:** {_text(finding.accepted)}" if finding.accepted else "")
         for finding in first.findings
     ]
@@ -135,18 +137,21 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]], budget: int) ->
     return table + (f"\n\n{_cut(len(lines) - count, 'row')}" if lines[count:] else "")
 
 
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + " [cut]"
+
+
 def _text(text: str) -> str:
     """Escape the text so that it is no markup, mentions no person and links no issue."""
-    if len(text) > _LONGEST_TEXT:
-        text = text[:_LONGEST_TEXT] + " [cut]"
-    text = re.sub(r"[\\`*\[\]<>|&~$!]|(?<!\w)_+|_+(?![^\W_])", _escaped, printable(text).strip())
+    text = printable(_shortened(text)).strip()
+    text = re.sub(r"[\\`*\[\]<>|&~$!]|(?<!\w)_+|_+(?![^\W_])", _escaped, text)
     text = re.sub(r"^(\d*)([-+=.)#])(?=[-=# ]|$)", r"\1\\\2", text)  # a list or a heading
     return re.sub(r"([@#])(?=\w)", r"\1&#8203;", text)
 
 
 def _with_code(text: str) -> str:
-    """Commands in backticks stay code, if they are made of harmless characters only."""
-    parts = re.split(r" (`[\w./=\[\]-][\w ./=\[\]-]{0,80}`)", " " + text[:_LONGEST_TEXT])
+    """Names and commands in backticks stay code, if they are made of harmless characters only."""
+    parts = re.split(r" (`[\w./=\[\]-][\w ./=\[\]-]{0,80}`)", " " + _shortened(text))
     spaced = (
         (" " if n % 2 or part.startswith(" ") else "") + (part if n % 2 else _text(part))
         for n, part in enumerate(parts)

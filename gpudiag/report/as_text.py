@@ -84,7 +84,7 @@ def _add_failure(page: Page, report: Report) -> None:
 
 def _without_repeats(rows: Sequence[Result]) -> list[Result]:
     pairs = zip(rows, ["", *(row.summary for row in rows)], strict=False)
-    return [replace(r, summary="likewise") if r.summary == above else r for r, above in pairs]
+    return [replace(r, summary="as above") if r.summary == above else r for r, above in pairs]
 
 
 def _add_verdict(page: Page, report: Report) -> None:

@@ -4,6 +4,7 @@ import pytest
 
 from gpudiag.checks.catalogue import CATALOGUE
 from tests.support.faults import IN_ANY_BACKEND, IN_CUDA, IN_OPENCL
+from tests.support.product import ROOT
 
 OF_ANY_DEVICE = [c for c in CATALOGUE if c.scope in ("device", "pair") and c.family != "health"]
 
@@ -17,6 +18,12 @@ def test_every_check_has_a_planted_fault():
     covered = {fault.check for fault in IN_ANY_BACKEND + IN_OPENCL + IN_CUDA}
     # The rest have theirs in test_cache_scan.py, test_health.py, test_link.py and under setup/.
     assert covered == {check.name for check in OF_ANY_DEVICE}
+
+
+@pytest.mark.parametrize("fault", [each for each in IN_CUDA if each.edit], ids=str)
+def test_a_fault_that_only_a_gpu_can_show_still_fits_the_source(fault):
+    file, old, _ = fault.edit
+    assert old in (ROOT / "gpudiag" / file).read_text()
 
 
 def test_a_wait_that_hangs_after_a_fault_fails(gpudiag, planted):

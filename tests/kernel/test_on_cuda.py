@@ -51,3 +51,19 @@ def test_a_cubin_is_searched_for_the_name_and_typed_by_its_symbol(gpudiag, kerne
     assert done.result("kernel.export")["status"] == "pass"
     assert "needs float32" in kernel(f"{ADD} float64[1] float32[1] int32=1", cubin).words
     assert "Did you mean add?" in kernel("--name ad --global 1", cubin).words
+
+
+@pytest.mark.parametrize(
+    ("says", "status", "sources"),
+    [
+        ("ERROR SUMMARY: 0 errors", "pass", []),
+        ("Error: Race reported between Write access at add+0x70 in k.cu:7", "fail", ["k.cu:7"]),
+    ],
+)
+def test_deep_runs_the_reproducer_under_compute_sanitizer(gpudiag, kernel, says, status, sources):
+    tool = gpudiag.folder / "compute-sanitizer"
+    tool.write_text(f'#!/bin/sh\nshift 6\n"$@"\necho "========= {says}"\n')
+    tool.chmod(0o755)
+    line = f"{ADD} float32[1024] float32[1024] int32=1024 --deep"
+    result = kernel(line, PATH=f"{gpudiag.folder}:{gpudiag.environ['PATH']}").result("kernel.deep")
+    assert (result["status"], [each["source"] for each in result["findings"]]) == (status, sources)

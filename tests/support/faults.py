@@ -172,7 +172,7 @@ IN_OPENCL = [
         "access.overrun",
         "unreported-overrun",
         "guard pages",
-        edit=("backends/opencl/memory.py", "_PROT_NONE = 0", "_PROT_NONE = 3"),
+        edit=("standalone/opencl.py", "2 * reach, 0)", "2 * reach, READ_WRITE)"),
     ),
     Fault("launch.limits", "limit-refused", "CL_INVALID_WORK_GROUP", "clEnqueueNDRangeKernel -54"),
     Fault(
@@ -300,6 +300,6 @@ IN_CUDA = [
         "access.overrun",
         "unreported-overrun",
         "unmapped addresses",
-        edit=(CUDA + "memory.py", "start + mapped - nbytes,", "start + mapped - nbytes - 4,"),
+        edit=(CUDA + "memory.py", "edge=edge, margin", "edge=edge, slack=4, margin"),
     ),
 ]

@@ -21,6 +21,7 @@ class Done:
 
     @property
     def report(self):
+        assert self.out, self.err
         report = json.loads(self.out)
         jsonschema.validate(report, SCHEMA)
         return report

@@ -44,7 +44,8 @@ def probe(bench: Bench) -> XidLog:
 def _ago(seconds: float) -> str:
     units = (("day", 86400), ("hour", 3600))
     unit, length = next((u for u in units if seconds >= 2 * u[1]), ("minute", 60))
-    return f"{counted(round(seconds / length), unit)} ago"
+    count = round(seconds / length)
+    return f"{counted(count, unit)} ago" if count else "less than a minute ago"
 
 
 def _weigh(xid: Xid, seen: XidLog, *, new: bool) -> tuple[Status, Finding]:

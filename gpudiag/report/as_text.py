@@ -40,16 +40,20 @@ def _add_pass(page: Page, report: Report) -> None:
         _add_rows(page, checks)
     else:
         _add_families(page, checks)
-    for group in summary.troubles(report.results):
+    results = _with_notes_if_verbose(page, report)
+    for group in summary.troubles(results):
         _add_group(page, group, {})
-    for result in report.results:
+    for result in results:
         _add_story(page, result, {})
+    if results != report.results:
+        page.gap()
+        page.add("-v lists notes about other programs.")
     _add_verdict(page, report)
 
 
 def _add_failure(page: Page, report: Report) -> None:
     printed: Printed = {}
-    results = report.results if page.look.verbose else summary.without_others_notes(report).results
+    results = _with_notes_if_verbose(page, report)
     _add_verdict(page, replace(report, gaps=report.gaps[:_LEADING_GAPS]))
     if ending := summary.command_ending(report):
         page.add(ending)
@@ -80,6 +84,10 @@ def _add_failure(page: Page, report: Report) -> None:
     elif passed := sum(summary.word(result) == "pass" for result in report.results):
         notes = ", and notes about other programs" if results != report.results else ""
         page.add(f"{counted(passed, 'check')} passed. -v lists every check{notes}.")
+
+
+def _with_notes_if_verbose(page: Page, report: Report) -> Sequence[Result]:
+    return report.results if page.look.verbose else summary.without_others_notes(report).results
 
 
 def _without_repeats(rows: Sequence[Result]) -> list[Result]:

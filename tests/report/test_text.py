@@ -38,7 +38,7 @@ def test_one_gpu_is_one_line_and_one_fault_is_said_once():
     ]
 
 
-def test_a_pass_lists_the_families_and_its_notes_and_ends_with_the_verdict():
+def test_a_pass_lists_the_families_and_ends_with_the_verdict():
     noted = result("pass", "health.xid", None, findings=(XID,))
     assert screen(result("pass"), noted).splitlines() == [
         "cuda:0 opencl:0  H100",
@@ -46,12 +46,11 @@ def test_a_pass_lists_the_families_and_its_notes_and_ends_with_the_verdict():
         "stream   pass     1 passed",
         "health   pass     1 passed",
         "",
-        "NOTE health.xid",
-        "  Xid 31 was logged 2 days ago.",
-        "  Next: Find the program.",
+        "-v lists notes about other programs.",
         "",
         "PASS: 2 checks found no fault. (0.0 s, seed 7)",
     ]
+    assert f"NOTE health.xid\n  {XID.message}" in screen(result("pass"), noted, verbose=True)
 
 
 def test_a_failed_run_gives_the_cause_the_ending_the_finding_and_then_the_evidence():

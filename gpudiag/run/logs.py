@@ -18,6 +18,10 @@ from gpudiag.workers.pipes import PROBING
 
 _LOG_BYTES, _LOG_LINES = 1 << 20, 8
 _OUTPUT_BYTES = 4000
+# CUDA's runtime asks for the current device before it has made a context, in every program.
+_RUNTIME_STARTING = re.compile(
+    r"(?m)^.*No CUDA context is current.*\n.*Returning 201 .* from cuCtxGetDevice\w*$"
+)
 _FRAMES, _STACK_LINES = 8, 200
 
 
@@ -47,9 +51,10 @@ def driver_log(folder: Path) -> str:
     try:
         with (folder / DRIVER_LOG).open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
-            lines = PROBING.sub(b"", file.read()).decode(errors="replace").splitlines()
+            text = PROBING.sub(b"", file.read()).decode(errors="replace")
     except OSError:
         return ""
+    lines = _RUNTIME_STARTING.sub("", text).splitlines()
     plain = (excerpt.head(re.sub(r"^(\[[^]]*\])+ *", "", line), 300) for line in lines)
     telling = [line for line in dict.fromkeys(plain) if line]
     return "\n".join(telling[-_LOG_LINES:])

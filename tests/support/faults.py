@@ -300,6 +300,6 @@ IN_CUDA = [
         "access.overrun",
         "unreported-overrun",
         "unmapped addresses",
-        edit=(CUDA + "memory.py", "edge=edge, margin", "edge=edge, slack=4, margin"),
+        edit=(CUDA + "memory.py", "(guarded.address, nbytes", "(guarded.address - 4, nbytes"),
     ),
 ]

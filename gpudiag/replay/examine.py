@@ -159,7 +159,10 @@ class Examiner:
             result = await self._session.submit(probes.other_garbage, request)
             if result.mismatch or result.fault or result.timed_out:
                 what = _what_differs(launch, result)
-                message = f"The kernel reads {name} before writing it. {what}, by what it held."
+                message = (
+                    f"The kernel reads {name} before writing it. "
+                    f"{what}, depending on what {name} held before the launch."
+                )
                 action = f"Clear {name} before the launch, or have the kernel write it first."
                 defect = Defect(
                     UNINITIALIZED, "uninitialized", message, action, Proof.GARBAGE, buffer=number

@@ -32,7 +32,7 @@ def test_the_cpu_alone_is_incomplete_and_the_least_memory_will_do(gpudiag):
         (
             [
                 ("kernels/memory.cl", "p.x = low << 4;", "p.x = low << 16;"),
-                ("workers/supervisor.py", "self._crumb.call, self", '"another call", self'),
+                ("workers/supervisor.py", "self._breadcrumb.call, self", '"another call", self'),
             ],
             {"aliased-addresses", "hang", "crash"},
         ),

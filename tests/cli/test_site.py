@@ -80,7 +80,7 @@ def test_someone_elses_broken_pyproject_is_no_concern(gpudiag):
 def test_the_documented_configuration(gpudiag):
     (gpudiag.folder / "site.toml").write_text(example("configuration.md", "toml"))
     done = gpudiag("check", "setup.shm", "--config", "site.toml")
-    assert "where 8 should be" in done.words
+    assert "0 GPUs visible, where 1 should be." in done.words
 
 
 @pytest.fixture

@@ -76,7 +76,9 @@ def test_fewer_gpus_than_expected(gpudiag):
     [(resource.RLIMIT_FSIZE, 4096, "`ulimit -f`"), (resource.RLIMIT_AS, 300 << 20, "`ulimit -v`")],
 )
 def test_a_limit_of_the_host_blocks_and_is_named(gpudiag, limit, most, says):
-    done = gpudiag.check(QUICK, preexec_fn=lambda: resource.setrlimit(limit, (most, most)))
+    done = gpudiag.check(
+        QUICK, "--hang-timeout", 8, preexec_fn=lambda: resource.setrlimit(limit, (most, most))
+    )
     findings = [finding for result in done.report["results"] for finding in result["findings"]]
     assert (done.code, findings[0]["code"]) == (3, "host-limit")
     assert says in findings[0]["message"]

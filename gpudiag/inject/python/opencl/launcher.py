@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import re
 import threading
 from dataclasses import replace
 from typing import Any
@@ -17,12 +16,9 @@ from ...events import Fault, FaultKind, FenceStarted
 from ..event_writer import EventWriter, flush
 from ..libraries import library_at
 from ..places import here
-from . import crashes, guarded_copy
+from . import alignment, crashes, guarded_copy
 from .pending_launch import GivenBuffer, PendingLaunch
 
-_VECTOR = re.compile(r"(?:\b|=)u?(char|short|half|int|float|long|double)(2|3|4|8|16)\b")
-_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
-_WIDEST_LOAD = 64
 _REFUSALS = {
     *("CL_OUT_OF_RESOURCES", "CL_INVALID_WORK_DIMENSION", "CL_INVALID_WORK_GROUP_SIZE"),
     *("CL_INVALID_WORK_ITEM_SIZE", "CL_INVALID_GLOBAL_OFFSET", "CL_INVALID_GLOBAL_WORK_SIZE"),
@@ -102,7 +98,9 @@ class FencedLauncher:
             self._has_guard_pages[device] = has_guard_pages(queue)
             events.write(FenceStarted())
         edge = events.settings.edge if self._has_guard_pages[device] else None
-        align = events.settings.align or _alignment(launch.source, launch.options)
+        align = events.settings.align or alignment.needed(
+            launch.source, launch.options, launch.kernel
+        )
         if pending.has_unfenced:
             events.coverage_gap("foreign-memory", launch.kernel)
         for given in pending.given:
@@ -171,15 +169,6 @@ def _driver_of(platform: Any) -> str | None:
     table = ctypes.c_size_t.from_address(platform.int_ptr).value
     _, get_platform_info = (ctypes.c_size_t * 2).from_address(table)
     return library_at(get_platform_info)
-
-
-@functools.lru_cache(256)
-def _alignment(source: str, options: str) -> int:
-    """Return the size of the widest vector: the compiler may count on that alignment."""
-    if not source or re.search(r"##|#\s*include", source):
-        return _WIDEST_LOAD
-    vectors = _VECTOR.findall(f"{source} {options}")
-    return max((_BYTES[kind] * int(count.replace("3", "4")) for kind, count in vectors), default=1)
 
 
 def _sizes(threads: Any, block: Any, offset: Any, g_times_l: bool) -> dict[str, Any]:

@@ -1,0 +1,25 @@
+import pytest
+
+from gpudiag.inject.python.opencl import alignment
+
+BYTES = "__kernel void bytes(__global char *x) { x[0] = 1; %s }\n"
+WIDE = "__kernel void wide(__global float4 *x) { if (x) { x[0] = 1; } %s }\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "expected"),
+    [
+        (BYTES % "" + WIDE % "", "", 1),
+        (WIDE % "/* } */ char c = '}'; float8 y;" + BYTES % "// no float4\n", "", 1),
+        (WIDE % "" + BYTES % "wide(0);", "", 16),
+        (WIDE % "" + BYTES % "CALL(0);", "-DCALL=wide", 16),
+        (WIDE % "\n#define T double4\n" + BYTES % "T y;", "", 32),
+        (WIDE % "" + "typedef short3 T;\n" + BYTES % "", "", 8),
+        (WIDE % "", "-Dwide=bytes", 16),
+        (BYTES % "T y;", "-DT=uint2", 8),
+        ('#include "types.h"\n' + BYTES % "", "", 64),
+        ("", "", 64),
+    ],
+)
+def test_only_the_vectors_that_a_kernel_can_reach_count(source, options, expected):
+    assert alignment.needed(source, options, "bytes") == expected

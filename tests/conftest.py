@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from gpudiag.host import icds
+from tests.support.fork_server import AT_START, ForkServer
 from tests.support.product import Product
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -17,6 +18,11 @@ settings.load_profile("quick")
 SUPPORT = Path(__file__).parent / "support"
 PYOPENCL = Path(importlib.util.find_spec("pyopencl").origin).parent
 _INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
+
+
+def pytest_addoption(parser):
+    text = "run every test as if it had the markers real_start and real_caches"
+    parser.addoption("--no-shortcuts", action="store_true", help=text)
 
 
 @pytest.fixture(scope="session")
@@ -34,9 +40,37 @@ def on_the_cpu(tmp_path_factory):
     }
 
 
+@pytest.fixture(scope="session")
+def one_pocl_cache(tmp_path_factory):
+    """The folder for support/one_cache, which all of xdist's processes share."""
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "pocl"
+
+
+@pytest.fixture(scope="session")
+def fork_server(tmp_path_factory):
+    """Returns the server for an environment."""
+    servers = {}
+
+    def server_for(environ):
+        if (key := tuple(map(environ.get, AT_START))) not in servers:
+            servers[key] = ForkServer(environ, tmp_path_factory.mktemp("server"))
+        return servers[key]
+
+    yield server_for
+    for server in servers.values():
+        server.close()
+
+
 @pytest.fixture
-def gpudiag(tmp_path, on_the_cpu):
-    return Product(tmp_path, on_the_cpu)
+def gpudiag(request, tmp_path, on_the_cpu, one_pocl_cache, fork_server):
+    def needs(marker):
+        return request.config.getoption("no_shortcuts") or request.node.get_closest_marker(marker)
+
+    product = Product(tmp_path, on_the_cpu, None if needs("real_start") else fork_server)
+    if not needs("real_caches"):
+        product.share_compiled_kernels(one_pocl_cache)
+    return product
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.real_caches
+
 PROGRAM = [sys.executable, Path(__file__).parents[1] / "support/pocl_program.py", "1", "2", "3"]
 
 

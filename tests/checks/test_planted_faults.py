@@ -9,7 +9,11 @@ from tests.support.product import ROOT
 OF_ANY_DEVICE = [c for c in CATALOGUE if c.scope in ("device", "pair") and c.family != "health"]
 
 
-@pytest.mark.parametrize("fault", IN_ANY_BACKEND + IN_OPENCL, ids=str)
+def marked(fault):
+    return pytest.param(fault, marks=pytest.mark.real_caches if "cache." in fault.check else ())
+
+
+@pytest.mark.parametrize("fault", [*map(marked, IN_ANY_BACKEND + IN_OPENCL)], ids=str)
 def test_the_fault_is_found(gpudiag, planted, fault):
     fault.assert_found(gpudiag, planted)
 
@@ -34,6 +38,8 @@ def test_a_wait_that_hangs_after_a_fault_fails(gpudiag, planted):
     assert "A wait never ended" in done.result("stream.fault")["summary"]
 
 
+@pytest.mark.real_caches
+@pytest.mark.real_start
 def test_a_sound_device_passes_everything(gpudiag):
     done = gpudiag.check("--provoke", "--level", "deep", "--max-memory", "8M", "--duration", 1)
     statuses = {result["check"]: result["status"] for result in done.report["results"]}
@@ -45,6 +51,7 @@ def test_a_sound_device_passes_everything(gpudiag):
     assert list(gpudiag.tmp.iterdir()) == list(gpudiag.home.iterdir()) == []
 
 
+@pytest.mark.real_caches
 def test_a_cache_that_is_switched_off_proves_no_hit(gpudiag):
     done = gpudiag.check("cache.reload", env={"POCL_KERNEL_CACHE": "0"})
     assert done.result("cache.reload")["skip_reason"] == "not-applicable"

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.real_start
+
 QUICK = "launch.atomics"
 HANG = "--hang-timeout", 6
 

@@ -79,18 +79,19 @@ def test_a_failure_is_shrunk_and_exported(gpudiag, kernel):
     source = """__kernel void k(__global int *sums, int n) {
         if (get_global_id(0) < n && get_local_id(0) == 0) sums[get_group_id(0)] = 7;
     }"""
-    line = "--name k --global n --local 32 int32[496]=zeros int32=n"
+    line = "--name k --global n --local 32 int32[62]=zeros int32=n"
     done = kernel(
-        line, "--let", "n=1..20000", "--export", "bug.py", "--format", "json", source=source
+        line, "--let", "n=1..2500", "--export", "bug.py", "--format", "json", source=source
     )
     assert corpus.found(done.report) == "out-of-bounds sums write end 1"
-    assert done.result("kernel.search")["metrics"] == {"let.n": 496 * 32 + 1}
+    assert done.result("kernel.search")["metrics"] == {"let.n": 62 * 32 + 1}
     assert "gpudiag" not in (gpudiag.folder / "bug.py").read_text()
     alone = subprocess.run([sys.executable, "bug.py"], cwd=gpudiag.folder, env=gpudiag.environ)
     assert alone.returncode == 1
 
 
-def test_a_sound_kernel_passes_a_search_over_two_sizes(kernel):
+def test_a_sound_kernel_passes_a_search_over_two_sizes(gpudiag, kernel):
+    gpudiag.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # or it compiles for most sizes anew
     line = "--name transpose -DBUG=0 --global c,r --local 8,8 float32[r*c] "
     line += "float32[r*c]=empty int32=r int32=c"
     done = kernel(line, "--let", "r=0..70", "--let", "c=1..70", "--format", "json")

@@ -13,6 +13,7 @@ FILES = [repro.file(api) for repro in CATALOGUE.values() for api in repro.shown]
 
 
 @pytest.mark.parametrize("name", [name for name in CATALOGUE if "opencl" in CATALOGUE[name].shown])
+@pytest.mark.real_caches
 def test_it_fails_and_its_fix_works(gpudiag, name):
     if name == "racy-counter" and len(os.sched_getaffinity(0)) < 2:
         pytest.skip("a race needs two cores")
@@ -34,6 +35,7 @@ def test_each_is_short_standalone_and_a_few_lines_from_its_fix(file):
     assert 2 <= len(repros.diff_to_the_fix(text).splitlines()) + 1 <= 7
 
 
+@pytest.mark.real_caches
 def test_one_that_cannot_run_here(gpudiag):
     assert gpudiag("repro", "run", "fork").code == 3
     assert gpudiag("repro", "run", "illegal-access", env={"PATH": ""}).code == 3

@@ -2,16 +2,15 @@ import json
 import sys
 import textwrap
 
-import jsonschema
 import pytest
 
-from tests.support.product import SCHEMA, Done
+from tests.support.product import VALIDATOR, Done
 
 
 class Watched(Done):
     @property
     def report(self):
-        jsonschema.validate(report := json.loads(self.file.read_text()), SCHEMA)
+        VALIDATOR.validate(report := json.loads(self.file.read_text()))
         return report
 
     def finding(self, check="run.fence"):
@@ -31,14 +30,11 @@ def watch(gpudiag):
             (gpudiag.folder / "program.py").write_text(textwrap.dedent(program))
             program = [sys.executable, "program.py"]
         words = "run", "--no-redact", "-o", "report.json", *options, "--", *program
-        process = gpudiag.start(*words, env=env, **popen)
-        try:
-            out, err = (text.decode(errors="replace") for text in process.communicate(timeout=300))
-        finally:
-            process.kill()
+        code, *written = gpudiag.run(*words, env=env, **popen)
+        out, err = (text.decode(errors="replace") for text in written)
         assert "gpudiag itself failed" not in err
         assert "Exception ignored" not in err
-        done = Watched(process.returncode, out, err)
+        done = Watched(code, out, err)
         done.file = gpudiag.folder / "report.json"
         return done
 

@@ -18,6 +18,8 @@ from tests.engine.test_survival import eventually
 
 COUNTING = """
 import signal, sys, time
+
+pytestmark = pytest.mark.real_start
 got = []
 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
     signal.signal(number, lambda number, _: got.append(number))

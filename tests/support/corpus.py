@@ -64,7 +64,7 @@ def fenced(gpudiag, language, bug, *names, options=()):
     # A read before a buffer faults only where the fence is at the start.
     edge = "start" if bug and "read start" in CASES[names[0]][1] else "end"
     words = "run", "--fence-edge", edge, "--no-checks", "-o", "run.json", *options, "--", *program
-    gpudiag.start(*words).communicate(timeout=300)  # the program may end with a traceback
+    gpudiag.run(*words)  # the program may end with a traceback
     return json.loads((gpudiag.folder / "run.json").read_text())
 
 

@@ -51,6 +51,7 @@ def test_modules_in_the_working_folder_do_not_reach_workers(gpudiag):
     assert gpudiag.check(QUICK, env={"PYTHONSAFEPATH": "1"}).code == 0
 
 
+@pytest.mark.real_caches
 def test_two_runs_at_once(gpudiag):
     args = "check", "cache.reload", "--allow-cpu", "-o", "same.json"
     runs = [gpudiag.start(*args) for _ in range(2)]

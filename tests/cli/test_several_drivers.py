@@ -32,6 +32,7 @@ def test_no_context_spans_two_platforms(gpudiag, both):
     assert "fail" not in {result["status"] for result in done.report["results"]}
 
 
+@pytest.mark.real_caches
 def test_each_pocl_tries_the_bitcode_that_it_wrote(gpudiag, both):
     for driver in (gpudiag.environ["OCL_ICD_VENDORS"], "libpocl.so.2"):
         subprocess.run(PROGRAM, env={**gpudiag.environ, "OCL_ICD_VENDORS": driver}, check=True)

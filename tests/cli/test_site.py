@@ -40,6 +40,7 @@ def test_an_accepted_finding_stays_visible(gpudiag):
     assert gpudiag("check", "setup.shm", "--expect-gpus", 1).code == 1
 
 
+@pytest.mark.real_caches
 def test_what_did_not_run_cannot_be_accepted(gpudiag):
     (gpudiag.folder / "gpudiag.toml").write_text(ACCEPT.replace("missing-gpu", "no-linker"))
     assert gpudiag.check("launch.atomics", env={"PATH": ""}).code == 3

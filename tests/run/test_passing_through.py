@@ -16,10 +16,10 @@ import pytest
 from gpudiag.host import process_tree
 from tests.engine.test_survival import eventually
 
+pytestmark = pytest.mark.real_start
+
 COUNTING = """
 import signal, sys, time
-
-pytestmark = pytest.mark.real_start
 got = []
 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
     signal.signal(number, lambda number, _: got.append(number))

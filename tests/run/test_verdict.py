@@ -73,7 +73,7 @@ def test_the_drivers_log_and_the_memory_are_kept(watch, with_nvml):
         with open(os.environ["CUDA_LOG_FILE"], "a") as log:
             print("[1:2][3][CUDA][E] Returning 500 from cuGetProcAddress_v2", file=log)
             print("[1:2][3][CUDA][E] No device code available for GPU ISA 90", file=log)
-        while not glob.glob(os.environ["GPUDIAG_WATCH"] + "/gauge.json"):
+        while not glob.glob(os.environ["GPUDIAG_WATCH"] + "/memory.json"):
             time.sleep(0.05)
         exit(1)
     """
@@ -82,7 +82,7 @@ def test_the_drivers_log_and_the_memory_are_kept(watch, with_nvml):
         done.result("run.command")["metrics"]["driver_log"]
         == "No device code available for GPU ISA 90"
     )
-    assert done.result("run.memory")["metrics"]["peak_bytes"] == 12345
+    assert (done.code, done.result("run.memory")["metrics"]["peak_bytes"]) == (1, 12345)
 
 
 def test_a_diff_shows_which_library_and_variable_differ(gpudiag, stand_in, host_cuda):

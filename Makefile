@@ -9,7 +9,7 @@ check: $(VENV)/.installed
 	@$(VENV)/bin/gpudiag check --allow-cpu $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest -n auto --maxprocesses 8 $(ARGS)
+	$(VENV)/bin/pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

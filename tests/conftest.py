@@ -25,6 +25,11 @@ def pytest_addoption(parser):
     parser.addoption("--no-shortcuts", action="store_true", help=text)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return len(os.sched_getaffinity(0)) + 1  # as the tests of hangs mostly wait
+
+
 @pytest.fixture(scope="session")
 def on_the_cpu(tmp_path_factory):
     """Variables with which the virtual environment's own PoCL is the only device."""

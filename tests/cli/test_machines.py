@@ -76,6 +76,7 @@ def test_fewer_gpus_than_expected(gpudiag):
     ("limit", "most", "says"),
     [(resource.RLIMIT_FSIZE, 4096, "`ulimit -f`"), (resource.RLIMIT_AS, 300 << 20, "`ulimit -v`")],
 )
+@pytest.mark.real_caches
 def test_a_limit_of_the_host_blocks_and_is_named(gpudiag, limit, most, says):
     done = gpudiag.check(
         QUICK, "--hang-timeout", 8, preexec_fn=lambda: resource.setrlimit(limit, (most, most))

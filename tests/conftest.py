@@ -42,6 +42,7 @@ def on_the_cpu(tmp_path_factory):
         **environ,
         "CUDA_VISIBLE_DEVICES": "",
         "GPUDIAG_SYSROOT": str(root),
+        "OPENBLAS_NUM_THREADS": "1",  # its idle threads spin in every program that imports numpy
     }
 
 

@@ -42,9 +42,12 @@ class ForkServer:
         )
         self._files = [Path(folder, "out"), Path(folder, "err")]
 
-    def run(self, arguments, environ, cwd, package):
-        """Return the exit code, the output and the errors of `gpudiag ARGUMENTS`."""
-        request = arguments, environ, str(cwd), str(package), [*map(str, self._files)]
+    def run(self, arguments, environ, cwd, package, edited):
+        """Return the exit code, the output and the errors of `gpudiag ARGUMENTS`.
+
+        `package` is the folder of a copy of gpudiag, if any of its files are `edited`.
+        """
+        request = arguments, environ, str(cwd), str(package), edited, [*map(str, self._files)]
         print(json.dumps(request), file=self._process.stdin, flush=True)
         code = int(self._process.stdout.readline())
         written = [file.read_bytes() for file in self._files]
@@ -98,7 +101,7 @@ def _as_a_process(main, *arguments):
     ctypes.CDLL(None).exit(int(code))
 
 
-def _command_line(arguments, environ, cwd, package, files):
+def _command_line(arguments, environ, cwd, package, edited, files):
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for number, file in enumerate(files, 1):
         os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
@@ -107,7 +110,9 @@ def _command_line(arguments, environ, cwd, package, files):
     os.environ.clear()
     os.environ.update(environ)
     sys.argv[:], sys.path[0] = ["gpudiag", *arguments], cwd
-    if not sys.modules["gpudiag"].__file__.startswith(f"{package}/gpudiag/"):  # an edited copy
+    if all(file.startswith("kernels/") for file in edited):
+        sys.modules["gpudiag.kernels"].FOLDER = Path(package, "gpudiag/kernels")
+    else:
         sys.path.insert(1, package)
         for name in [name for name in sys.modules if name.partition(".")[0] == "gpudiag"]:
             del sys.modules[name]

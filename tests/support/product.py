@@ -59,7 +59,7 @@ class Product:
         self.home.mkdir()
         self.tmp.mkdir()
         self.environ = {**environ, "HOME": str(self.home), "TMPDIR": str(self.tmp)}
-        self.package = ROOT
+        self.package, self._edited = ROOT, []
 
     def share_compiled_kernels(self, folder):
         paths = str(ROOT / "tests/support/one_cache"), self.environ.get("PYTHONPATH")
@@ -86,9 +86,8 @@ class Product:
         is_usual = not popen and all(str(self.folder) not in environ.get(v, "") for v in AT_START)
         if not (self.fork_server and is_usual):
             return _wait_for(self.start(*args, env=env, **popen))
-        return self.fork_server(environ).run(
-            [*map(str, args)], self._environment(env, self.package), self.folder, self.package
-        )
+        server, environ = self.fork_server(environ), self._environment(env, self.package)
+        return server.run([*map(str, args)], environ, self.folder, self.package, self._edited)
 
     def __call__(self, *args, **options):
         return _done(*self.run(*args, **options))
@@ -104,3 +103,4 @@ class Product:
         path = self.package / "gpudiag" / file
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
+        self._edited.append(file)

@@ -18,7 +18,7 @@ from gpudiag.explain.diagnosis import Relation, diagnose
 from gpudiag.explain.events import Events
 from gpudiag.explain.lookup import SUCCESS, look_up
 from gpudiag.explain.output import Explanation
-from gpudiag.explain.source import Unreadable
+from gpudiag.explain.source import NotALog
 from gpudiag.host import identity
 from gpudiag.knowledge import error_codes
 from gpudiag.knowledge.advice import classes
@@ -39,7 +39,7 @@ def _read(events: Events, name: str) -> None:
     except OSError as error:
         hint = "" if "." in name or "/" in name else did_you_mean(name, error_codes.errors())
         raise BadInput(printable(f"{name} cannot be read: {error.strerror}.{hint}")) from error
-    except Unreadable as error:
+    except NotALog as error:
         raise BadInput(printable(f"{'The input' if name == '-' else name} {error}.")) from error
 
 

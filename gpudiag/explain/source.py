@@ -37,7 +37,7 @@ _MAX_COLOURS, _COLOUR_SAMPLE = 6, 2000  # escapes in a block's first bytes get a
 _ENCODING_SAMPLE, _UTF16_ZEROS = 400, 0.7  # in UTF-16, this share of every other byte is zero
 
 
-class Unreadable(Exception):
+class NotALog(Exception):
     """The input is no log. The message reads as a sentence after the file's name."""
 
 
@@ -60,7 +60,7 @@ class LogReader:
         file, head = self._file, self._file.read(BLOCK)
         for magic, what in _REFUSED.items():
             if head.startswith(magic):
-                raise Unreadable(f"is {what}, not a log; give its text")
+                raise NotALog(f"is {what}, not a log; give its text")
         unpack = next((how for magic, how in _COMPRESSED.items() if head.startswith(magic)), None)
         if not unpack:
             yield head
@@ -73,7 +73,7 @@ class LogReader:
                 yield data
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             if not anything:
-                raise Unreadable(f"cannot be unpacked: {error}") from error
+                raise NotALog(f"cannot be unpacked: {error}") from error
             self.cut_short = True
 
     def blocks(self) -> Iterator[bytes]:

@@ -57,6 +57,7 @@ class LaunchSpec:
     def code(self) -> Launch:
         """Read the kernel's file, and return a launch that has no sizes or arguments yet."""
         if not self.name:
+            sources.read(self.file)  # a mistyped path is the likelier mistake, so it is told first
             raise BadLaunch("Say which kernel, with --name.")
         if bool(self.threads) == bool(self.grid) or (self.grid and not self.block):
             raise BadLaunch("Give --global, which counts threads; or else --grid and --block.")

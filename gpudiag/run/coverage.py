@@ -133,4 +133,4 @@ def judge(log: EventLog, fence: FenceSettings, loaded: LoadedLibraries) -> Outco
     buffers = counted(log.counts["allocations"], "buffer")
     said += f"; {int(share * 1e3) / 10:g}% of {buffers} had a fence"
     rest = ", and the rest canaries, which show only writes" if share < 1 else ""
-    return passed(f"{said} at their {fence.edge}{rest}", **figures)
+    return passed(f"{said} at the {fence.edge}{rest}", **figures)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpudiag.explain.diagnosis import Diagnosis, diagnose
 from gpudiag.explain.events import Events
-from gpudiag.explain.source import Unreadable
+from gpudiag.explain.source import NotALog
 from gpudiag.model.wording import counted
 from gpudiag.report import excerpt
 from gpudiag.report.colours import strip_colours
@@ -28,7 +28,7 @@ _FRAMES, _STACK_LINES = 8, 200
 def diagnosis(outputs: list[Spool]) -> Diagnosis | None:
     events = Events()
     for spool in outputs:
-        with contextlib.suppress(Unreadable):
+        with contextlib.suppress(NotALog):
             events.read("the output", io.BytesIO(bytes(spool)))
     return next(iter(diagnose(list(events))), None)
 

@@ -207,3 +207,8 @@ def test_a_deadline_keeps_what_was_found_before_it(gpudiag, kernel):
     assert (done.code, done.result("kernel.launch")["status"]) == (1, "pass")
     assert message.startswith("The kernel reads past the end of `src`")
     assert done.result("kernel.race")["skip_reason"] == "blocked"
+
+
+def test_a_mistyped_capture_folder_is_named(gpudiag):
+    done = gpudiag("kernel", "captrue")
+    assert (done.code, "captrue" in done.err, "--name" in done.err) == (2, True, False)

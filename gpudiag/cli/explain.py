@@ -6,15 +6,17 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from signal import Signals
 
 import click
 
 from gpudiag.cli import options, terminal
 from gpudiag.cli.exit_codes import DEFAULT, SIGNAL_BASE, BadInput
-from gpudiag.explain import output
+from gpudiag.coredump.sections import BadDump
+from gpudiag.explain import dumps, output
 from gpudiag.explain.confirm import confirm
-from gpudiag.explain.diagnosis import Relation, diagnose
+from gpudiag.explain.diagnosis import Diagnosis, Relation, diagnose
 from gpudiag.explain.events import Events
 from gpudiag.explain.lookup import SUCCESS, look_up
 from gpudiag.explain.output import Explanation
@@ -27,9 +29,12 @@ from gpudiag.report.page import printable
 from gpudiag.report.redact import Redactor
 
 
-def _read(events: Events, name: str) -> None:
+def _read(events: Events, name: str, dumped: dict[str, Diagnosis | None]) -> None:
+    """Add a log to `events`, or a core dump to `dumped`."""
     try:
-        if name != "-":
+        if name != "-" and dumps.is_an_elf_file(Path(name)):
+            dumped[name] = dumps.of_a_file(name)
+        elif name != "-":
             with open(name, "rb") as file:
                 events.read(name, file)
         elif sys.stdin:
@@ -39,7 +44,7 @@ def _read(events: Events, name: str) -> None:
     except OSError as error:
         hint = "" if "." in name or "/" in name else did_you_mean(name, error_codes.errors())
         raise BadInput(printable(f"{name} cannot be read: {error.strerror}.{hint}")) from error
-    except NotALog as error:
+    except (NotALog, BadDump) as error:
         raise BadInput(printable(f"{'The input' if name == '-' else name} {error}.")) from error
 
 
@@ -56,14 +61,25 @@ def _explain(words: Sequence[str]) -> Explanation:
         )
     # Words that are no message are files, which may be missing.
     paths = all(re.fullmatch(r"\S*[./]\S*\w|[^:]*\.(?:log|txt|out|err|gz)", word) for word in words)
+    dumped: dict[str, Diagnosis | None] = {}
     if not files and " " in text and not paths:
         events.read("the command line", io.BytesIO(os.fsencode(text)))
     else:
         for name in words:
-            _read(events, name)
-    diagnoses = diagnose(list(events))
-    notes = list(events.notes)
-    if not diagnoses:
+            _read(events, name, dumped)
+    # A dump shows the fault itself, so it comes before what a log says of the same class.
+    diagnoses = list(filter(None, dumped.values()))
+    classes_dumped = {each.failure_class for each in diagnoses}
+    diagnoses += (d for d in diagnose(list(events)) if d.failure_class not in classes_dumped)
+    diagnoses[1:] = (
+        replace(d, relation=Relation.SEPARATE) if d.relation is Relation.ROOT else d
+        for d in diagnoses[1:]
+    )
+    notes = [
+        f"{name} is a dump of a GPU that had not faulted." for name in dumped if not dumped[name]
+    ]
+    notes += events.notes
+    if not diagnoses and len(dumped) < len(set(words)):
         notes.append(f"No GPU failure was found in {counted(events.line_count, 'line')}.")
     return Explanation(diagnoses, notes, several_files=files and len(words) > 1)
 
@@ -72,10 +88,16 @@ def _redacted(explanation: Explanation) -> Explanation:
     """Redact an explanation as a report is redacted, since people paste it into bug reports."""
     from gpudiag.cli.delivery import redacted
 
-    texts = [[d.file, d.quote] for d in explanation.diagnoses], list(explanation.notes)
+    texts = [[d.file, d.quote, d.source] for d in explanation.diagnoses], list(explanation.notes)
     redactor = Redactor(identity.private(os.environ), list(texts))
     diagnoses = [
-        replace(d, file=d.file and redactor.text(d.file), quote=d.quote and redactor.text(d.quote))
+        replace(
+            d,
+            file=d.file and redactor.text(d.file),
+            quote=d.quote and redactor.text(d.quote),
+            source=d.source and redactor.text(d.source),
+            message=redactor.text(d.message) if d.source else d.message,
+        )
         for d in explanation.diagnoses
     ]
     notes, checked = list(map(redactor.text, explanation.notes)), explanation.checked
@@ -142,8 +164,8 @@ def command(
 ) -> int:
     """Say what failed first in a log, what it means, whose fault it usually is, and what to do.
 
-    With no argument it reads stdin. ERROR is a name, a number or a message:
-    CL_INVALID_WORK_GROUP_SIZE, 700, -54, xid 79, "CUDA out of memory".
+    FILE is a log or a CUDA core dump. With no argument it reads stdin. ERROR is a name, a number
+    or a message: CL_INVALID_WORK_GROUP_SIZE, 700, -54, xid 79, "CUDA out of memory".
 
     --device, --allow-cpu and --deadline go with --check.
 

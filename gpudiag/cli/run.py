@@ -39,6 +39,11 @@ def _budget(text: str) -> int:
     help="Stop the command after this long, and show its threads.",
 )
 @click.option(
+    "--dump",
+    is_flag=True,
+    help="At a CUDA fault, name the kernel and its line from a core dump. The command is aborted.",
+)
+@click.option(
     "--fence-only", is_flag=True, help="Fence the memory, and name no kernel, which is faster."
 )
 @click.option(
@@ -67,6 +72,7 @@ def command(
     fence: bool,
     capture: Path | None,
     timeout: float | None,
+    dump: bool,
     fence_only: bool,
     fence_edge: Literal["start", "end"] | None,
     fence_align: str | None,
@@ -83,7 +89,7 @@ def command(
     GPU each fault logs an Xid. Each --fence-... option implies --fence.
 
     Exit codes: the command's, as a shell gives it; 124 at --timeout; 2 for wrong usage. Where the
-    command gave 0: 1 if the fence found a fault, and 3 if output could not be written.
+    command gave 0: 1 if the fence or a dump shows a fault, and 3 if output could not be written.
     """
     if sys.platform != "linux":
         raise click.UsageError("This runs on Linux only, which includes WSL.")
@@ -103,7 +109,9 @@ def command(
         fenced = FenceSettings(
             not fence_only, bool(capture), fence_edge or "end", align, fence_budget
         )
-    return _run(RunSettings(words, timeout, fenced, capture, not no_checks), delivery)
+    if dump and fenced:
+        raise click.UsageError("Use --dump or the fence: a dump aborts what the fence must handle.")
+    return _run(RunSettings(words, timeout, fenced, capture, not no_checks, dump), delivery)
 
 
 def _run(watch: "RunSettings", delivery: Delivery) -> int:
@@ -121,7 +129,12 @@ def _run(watch: "RunSettings", delivery: Delivery) -> int:
         xids.until_now()
         if ran.lost:
             terminal.complain(f"gpudiag: some of the command's output was lost: {ran.lost}.")
-        asked = watch.fence or delivery.verbose or (delivery.format_name and not delivery.outputs)
+        asked = (
+            watch.fence
+            or watch.dump
+            or delivery.verbose
+            or (delivery.format_name and not delivery.outputs)
+        )
         shown = asked or xids.new or (ran.code and not ran.signalled)
         if not (shown or delivery.outputs):
             return ran.code or (DEFAULT.incomplete if ran.lost else 0)
@@ -144,5 +157,5 @@ def _run(watch: "RunSettings", delivery: Delivery) -> int:
     finally:
         shutil.rmtree(folder, ignore_errors=True)
     delivered = delivery.deliver(report, on="stderr" if shown else None)
-    found = any(r.check == "run.fence" and r.status == "fail" for r in report.results)
+    found = any(r.check in ("run.fence", "run.dump") and r.status == "fail" for r in report.results)
     return ran.code or int(found) or (0 if delivered and not ran.lost else DEFAULT.incomplete)

@@ -36,6 +36,8 @@ class Diagnosis:
     quote: str | None = None
     count: int = 1
     ranks: tuple[int, ...] = ()
+    kernel: str | None = None  # these two are known only from a core dump
+    source: str | None = None
 
 
 def of_advice(advice: Advice, error: str | None) -> Diagnosis:

@@ -73,6 +73,7 @@ def _in_full(page: Page, diagnosis: Diagnosis, *, with_file: bool) -> None:
     page.add(diagnosis.title, lead=f"{diagnosis.failure_class}: ", mark=diagnosis.failure_class)
     rows = {
         "Where": diagnosis.line and _place(diagnosis, with_file=with_file) + _repeats(diagnosis),
+        "Dump": with_file and not diagnosis.line and diagnosis.file,
         "Log": diagnosis.quote,
         "Error": None if (diagnosis.error or "") in (diagnosis.quote or "") else diagnosis.error,
         "Means": diagnosis.message,
@@ -83,7 +84,7 @@ def _in_full(page: Page, diagnosis: Diagnosis, *, with_file: bool) -> None:
     }
     for name, text in rows.items():
         if text:
-            page.add(text, lead=f"  {name:<9}")
+            page.add(str(text), lead=f"  {name:<9}")
 
 
 def as_text(explanation: Explanation, look: Look) -> str:

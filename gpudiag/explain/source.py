@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
+from gpudiag.coredump.sections import ELF_MAGIC
 from gpudiag.report import colours
 
 BLOCK = 1 << 18
@@ -106,6 +107,8 @@ def _as_utf8(pieces: Iterable[bytes]) -> Iterator[bytes]:
     decoder = None
     for number, data in enumerate(pieces):
         if number == 0:
+            if data.startswith(ELF_MAGIC):
+                raise NotALog("is an ELF file; a core dump must be given unpacked, by its name")
             encoding = _encoding(data)
             decoder = codecs.getincrementaldecoder(encoding)("replace") if encoding else None
             data = data.removeprefix(codecs.BOM_UTF8)

@@ -72,6 +72,7 @@ class Finding:
     argument: str | None = None  # the parameter of the user's kernel that it is about
     source: str | None = None  # FILE:LINE in the user's kernel
     accepted: str | None = None  # the reason, where the site's configuration accepts it
+    kernel: str | None = None  # the user's kernel that it is about, demangled
 
 
 def fingerprint(*traits: str) -> str:

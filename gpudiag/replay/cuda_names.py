@@ -1,24 +1,12 @@
 """The kernels in PTX or a cubin, by the names that their author gave them."""
 
-import ctypes
 import io
 import re
 
+from gpudiag.host.symbols import demangled
 from gpudiag.launch.record import POINTER_BYTES, BadLaunch
 from gpudiag.model.wording import did_you_mean
 from gpudiag.replay.protocol import Parameter, ParameterKind
-
-
-def demangled(symbol: str) -> str:
-    try:
-        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    except OSError:
-        simple = re.match(r"_Z(\d+)", symbol)
-        return symbol[simple.end() :][: int(simple[1])] if simple else symbol
-    demangle.restype = ctypes.c_char_p
-    spelled = demangle(symbol.encode(), None, None, None) if symbol.startswith("_Z") else None
-    plain = re.sub(r"\[abi:\w+\]", "", (spelled or b"").decode())  # Numba's tags are long hashes
-    return plain.removeprefix("void ") or symbol
 
 
 def _forms(symbol: str) -> set[str]:

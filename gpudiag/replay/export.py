@@ -14,9 +14,9 @@ import jinja2
 
 from gpudiag import kernels
 from gpudiag.backends.protocol import Fence
+from gpudiag.host.symbols import demangled
 from gpudiag.launch.record import Launch
 from gpudiag.replay import assemble, cuda_source, literals, traits, values, wording
-from gpudiag.replay.cuda_names import demangled
 from gpudiag.replay.defect import Defect, Proof
 from gpudiag.replay.protocol import KernelInfo
 from gpudiag.replay.scripts import ScriptResult

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpudiag.host.files import why_unwritable
+from gpudiag.host.symbols import short_name
 from gpudiag.launch import folder as launch_folder
 from gpudiag.launch.record import Launch
 from gpudiag.model.result import Blame, Finding, Metric
@@ -16,7 +17,6 @@ from gpudiag.replay.defect import Defect
 from gpudiag.replay.reduce import Reduction, drop_data
 from gpudiag.replay.scripts import Script
 from gpudiag.replay.session import ReplaySession
-from gpudiag.run.findings import short_name
 from gpudiag.run.localize import Localized
 
 SCRIPT, UNCONFIRMED = "repro.py", "unconfirmed.py"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpudiag.explain.diagnosis import Diagnosis, of_advice
+from gpudiag.host.symbols import short_name
 from gpudiag.inject.events import FenceSettings
 from gpudiag.knowledge import error_codes
 from gpudiag.knowledge.advice import Advice
@@ -58,7 +59,7 @@ def results(run: FencedRun, replay: Callable[[Localized], Outcome | None]) -> Fe
 
 
 def _outcome(run: FencedRun, log: EventLog, found: Localized | None) -> Outcome:
-    gaps = {code: findings.short_name(detail) for code, detail in log.gaps.items()}
+    gaps = {code: short_name(detail) for code, detail in log.gaps.items()}
     if run.ran.stopped and log.counts:
         gaps["cut-short"] = ""
     if others := run.ran.loaded.without_agent:

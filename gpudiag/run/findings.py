@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpudiag.backends.protocol import Edge
+from gpudiag.host.symbols import demangled, short_name
 from gpudiag.inject.events import Allocation, PaddingWrite, Place
 from gpudiag.knowledge import error_codes
 from gpudiag.launch.limits import broken_limits, unexplained_refusal
@@ -14,10 +15,9 @@ from gpudiag.probe.outcome import Outcome, blocked, failed, warned
 from gpudiag.replay import wording
 from gpudiag.replay.bounds import ADDRESS_FAULTS
 from gpudiag.replay.bounds_findings import KEEP_A_REFERENCE
-from gpudiag.replay.cuda_names import demangled
 from gpudiag.run.localize import XID_PAGE, Localized
 
-_LONGEST_NAME, _MOST_LISTED = 160, 4
+_MOST_LISTED = 4
 _CHECK_THE_INDEX = (
     "Check the kernel's index, and its guard or mask, against the size of that buffer."
 )
@@ -33,11 +33,6 @@ _ALIGN_IT = (
 
 def spell(place: Place | None) -> str | None:
     return f"{place[0]}:{place[1]}" if place and place[0] else None
-
-
-def short_name(symbol: str) -> str:
-    name = demangled(symbol).replace("(anonymous namespace)::", "")
-    return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."
 
 
 def _tuple(sizes: tuple[int, ...]) -> str:
@@ -199,6 +194,7 @@ def judge(found: Localized, *, command_failed: bool) -> Outcome:
         if not launch or number is None
         else launch.arguments[number].name or str(number + 1),
         source=spell(fault.place) if launch else None,
+        kernel=demangled(launch.kernel) if launch else None,
     )
     if fault.kind == "refused" and not command_failed:  # an autotuner tries such launches
         return warned(finding, **metrics)

@@ -20,10 +20,10 @@ from gpudiag.model.result import Blame, Finding, Metric, Result, Status
 from gpudiag.probe.bench import Options
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, blocked, passed
-from gpudiag.run import fenced, logs, memory_sampler, replay_task, traits, verdict
+from gpudiag.run import dumped, fenced, logs, memory_sampler, replay_task, traits, verdict
 from gpudiag.run.command import CommandResult, Stop
 from gpudiag.run.localize import Localized
-from gpudiag.run.settings import RunSettings
+from gpudiag.run.settings import RunSettings, dump_pattern
 from gpudiag.run.verdict import Conclusion
 from gpudiag.run.xids import Xids
 
@@ -70,6 +70,11 @@ class Postmortem:
             )
             seen = fenced.results(run, self._replay)
         outcomes, caught, settled = dict(seen.outcomes), seen.caught, seen.settled
+        if context.settings.dump and not ran.unstarted:
+            since = context.started_at.timestamp()
+            outcomes["dump"], diagnosis = dumped.result(dump_pattern(context.folder), since)
+            if diagnosis:
+                caught, self._diagnosis = outcomes["dump"].findings[0], diagnosis
         open_question = bool(self._failed or caught) and not settled
         if open_question:
             self._diagnosis = seen.diagnosis or self._diagnosis
@@ -145,8 +150,8 @@ class Postmortem:
         return outcome
 
     def _decide(self, xids: Result | None) -> Conclusion:
-        has_fence = bool(self._context.settings.fence)
-        decided = verdict.decide(self._diagnosis, self._checked, xids, fenced=has_fence)
+        located = bool(self._context.settings.fence or (self._diagnosis and self._diagnosis.kernel))
+        decided = verdict.decide(self._diagnosis, self._checked, xids, located=located)
         if (
             self._ran.stopped is Stop.TIMEOUT
             and not self._diagnosis
@@ -184,7 +189,7 @@ class Postmortem:
             evidence.append("The middle of its long output was not read.")
         metrics |= {"cause": decided.cause.value, "evidence": "\n".join(evidence)}
         metrics["threads"] = logs.stacks(folder) if ran.stopped is Stop.TIMEOUT else ""
-        if caught and caught.blame is decided.blame:  # the fence's finding says it all
+        if caught and caught.blame is decided.blame:  # that finding says it all
             status = Status.FAIL if ran.code else Status.PASS
             return Outcome(status, f"it {ending}", (), metrics)
         code = diagnosis.failure_class if diagnosis else "timeout" if ran.stopped else "failed"

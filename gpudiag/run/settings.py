@@ -6,6 +6,7 @@ import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from gpudiag.coredump import request
 from gpudiag.host import process_tree
 from gpudiag.inject.events import FenceSettings
 from gpudiag.inject.files import SETTINGS, STACKS_WANTED, VARIABLES_WANTED
@@ -23,6 +24,7 @@ class RunSettings:
     fence: FenceSettings | None = None
     capture: Path | None = None
     checks: bool = True
+    dump: bool = False
 
 
 def _own_cupti() -> tuple[str, ...]:
@@ -44,4 +46,12 @@ def prepare(watch: RunSettings, folder: Path) -> dict[str, str]:
     environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(BOOT), environ.get("PYTHONPATH"))))
     environ["GPUDIAG_WATCH"] = str(folder)
     environ.setdefault("CUDA_LOG_FILE", str(folder / DRIVER_LOG))
+    if watch.dump:
+        environ |= request.variables(dump_pattern(folder))
     return environ
+
+
+def dump_pattern(folder: Path) -> str:
+    """A user who has chosen a place for core dumps keeps them."""
+    chosen = os.environ.get(request.FILE_VARIABLE)
+    return os.path.abspath(chosen) if chosen else request.pattern_in(folder)

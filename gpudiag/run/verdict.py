@@ -26,7 +26,10 @@ CAUSES = {
     Blame.HARDWARE: Cause.GPU,
     Blame.UNKNOWN: Cause.UNDECIDED,
 }
-_FENCE_IT = "Rerun with `gpudiag run --fence`, which names the kernel and the buffer."
+_FENCE_IT = (
+    "Rerun with `gpudiag run --fence`, which names the kernel and the buffer. For CUDA graphs, or "
+    "a CUDA program that is not Python, `gpudiag run --dump` names the kernel and its line."
+)
 _CHECK_IT = "Run `gpudiag check --level deep` on the machine where it failed."
 
 
@@ -47,7 +50,7 @@ def _worst(results: Sequence[Result], *blames: Blame) -> tuple[Result, Finding] 
 
 
 def decide(
-    diagnosis: Diagnosis | None, checked: Report | None, xids: Result | None, *, fenced: bool
+    diagnosis: Diagnosis | None, checked: Report | None, xids: Result | None, *, located: bool
 ) -> Conclusion:
     """A fault of the GPU's explains any failure. Otherwise the checks must bear the output out."""
     results = [*filter(None, [xids]), *(checked.results if checked else ())]
@@ -58,7 +61,7 @@ def decide(
     if not diagnosis:
         return _without_a_clue(checked)
     usual = classes()[diagnosis.failure_class]
-    memory_error = diagnosis.failure_class == "illegal-access" and not fenced
+    memory_error = diagnosis.failure_class == "illegal-access" and not located
     action = _FENCE_IT if memory_error else diagnosis.action
     confirmation = checked and confirm(diagnosis, checked)
     if not checked or not confirmation or confirmation.verdict is Bearing.INCONCLUSIVE:

@@ -1,0 +1,23 @@
+"""A kernel's C++ symbol, as its author would spell it."""
+
+import ctypes
+import re
+
+_LONGEST_NAME = 160
+
+
+def demangled(symbol: str) -> str:
+    try:
+        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except OSError:
+        simple = re.match(r"_Z(\d+)", symbol)
+        return symbol[simple.end() :][: int(simple[1])] if simple else symbol
+    demangle.restype = ctypes.c_char_p
+    spelled = demangle(symbol.encode(), None, None, None) if symbol.startswith("_Z") else None
+    plain = re.sub(r"\[abi:\w+\]", "", (spelled or b"").decode())  # Numba's tags are long hashes
+    return plain.removeprefix("void ") or symbol
+
+
+def short_name(symbol: str) -> str:
+    name = demangled(symbol).replace("(anonymous namespace)::", "")
+    return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."

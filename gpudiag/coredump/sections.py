@@ -59,7 +59,7 @@ class Dump:
         return self._bytes(section.offset, section.size)
 
     def rows(self, table: Section, layout: struct.Struct) -> list[tuple[int, ...]]:
-        if table.size and (table.row_size < layout.size or table.size % table.row_size):
+        if table.size and (table.row_size < max(1, layout.size) or table.size % table.row_size):
             raise BadDump("is a CUDA core dump with a damaged table")
         data = self.contents(table)
         return [layout.unpack_from(data, at) for at in range(0, table.size, table.row_size or 1)]

@@ -81,6 +81,7 @@ def _import_everything():
     for name in (*ours, "cuda.bindings.driver", "numpy.random", "pynvml"):
         if not name.startswith(_IN_OTHERS):
             importlib.import_module(name)
+    sys.modules["gpudiag.explain.patterns"].pattern_set()  # which is kept, and takes 0.2 s to make
     gc.freeze()
 
 

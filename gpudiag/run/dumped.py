@@ -7,12 +7,17 @@ from gpudiag.coredump.sections import BadDump
 from gpudiag.explain import dumps
 from gpudiag.explain.diagnosis import Diagnosis
 from gpudiag.host.symbols import short_name
-from gpudiag.model.result import Finding
+from gpudiag.model.result import Blame, Finding
 from gpudiag.model.wording import counted
 from gpudiag.probe.outcome import Outcome, blocked, failed, not_applicable
 
+_NO_PROOF = (
+    "The command succeeded, and the driver wrote no core dump. That does not prove the kernels "
+    "sound: with dumps on, the driver has been seen to report a kernel that faults as a success."
+)
 
-def result(pattern: str, since: float) -> tuple[Outcome, Diagnosis | None]:
+
+def result(pattern: str, since: float, *, command_failed: bool) -> tuple[Outcome, Diagnosis | None]:
     paths, problems = request.written(pattern, since), []
     for path in paths:
         try:
@@ -25,7 +30,10 @@ def result(pattern: str, since: float) -> tuple[Outcome, Diagnosis | None]:
         problems.append(f"{path.name} shows no fault")
     if problems:
         return blocked(problems[0]), None
-    return not_applicable("the driver wrote no core dump"), None
+    if command_failed:
+        return not_applicable("the driver wrote no core dump"), None
+    finding = Finding("no-dump", Blame.UNKNOWN, _NO_PROOF, "Run the command without --dump.")
+    return blocked("no fault showed with dumps on", finding), None
 
 
 def _failure(fault: reader.KernelFault, later: int) -> tuple[Outcome, Diagnosis]:

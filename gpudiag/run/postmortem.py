@@ -72,7 +72,9 @@ class Postmortem:
         outcomes, caught, settled = dict(seen.outcomes), seen.caught, seen.settled
         if context.settings.dump and not ran.unstarted:
             since = context.started_at.timestamp()
-            outcomes["dump"], diagnosis = dumped.result(dump_pattern(context.folder), since)
+            outcomes["dump"], diagnosis = dumped.result(
+                dump_pattern(context.folder), since, command_failed=bool(ran.code)
+            )
             if diagnosis:
                 caught, self._diagnosis = outcomes["dump"].findings[0], diagnosis
         open_question = bool(self._failed or caught) and not settled

@@ -178,3 +178,12 @@ def test_run_keeps_a_dump_where_the_user_wants_it_and_ignores_an_old_one(gpudiag
 def test_run_says_when_a_dump_is_cut_off(gpudiag):
     result = run_dumping(gpudiag, dump_of()[:3000], 137).result("run.dump")
     assert (result["skip_reason"], "is cut off" in result["summary"]) == ("blocked", True)
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "verdict"), [("true", 0, "incomplete"), ("false", 1, "fail")]
+)
+def test_a_run_without_a_dump_is_no_pass(gpudiag, command, code, verdict):
+    done = gpudiag("run", "--dump", "-o", "report.json", "--", command)
+    report = json.loads((gpudiag.folder / "report.json").read_text())
+    assert (done.code, report["verdict"]) == (code, verdict)

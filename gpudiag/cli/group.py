@@ -17,6 +17,7 @@ COMMANDS = {
     "devices": ("devices", "Show the visible devices, and why an API sees none."),
     "explain": ("explain", "Find the cause in a log, or say what an error means."),
     "run": ("run", "Run your program, catch its fault, and make a reproducer."),
+    "bisect": ("bisect", "Rerun a failing program, to find what its failure depends on."),
     "selftest": ("selftest", "Plant faults, to prove that the detectors work here."),
     "cache": ("cache", "Find damaged files in kernel caches."),
     "kernel": ("kernel", "Look for overruns and races in a kernel of yours."),

@@ -73,6 +73,7 @@ class Finding:
     source: str | None = None  # FILE:LINE in the user's kernel
     accepted: str | None = None  # the reason, where the site's configuration accepts it
     kernel: str | None = None  # the user's kernel that it is about, demangled
+    test: str | None = None  # pytest's id of the test that it is about
 
 
 def fingerprint(*traits: str) -> str:

@@ -26,8 +26,9 @@ _DELIVERABLES = ("run.capture", "run.fence", "kernel.export", "kernel.search", "
 _STORIES = {
     "repro": ("expected", "happened", "why", "history", "fix", "diff"),
     "run": ("evidence", "driver_log", "threads"),
+    "bisect": ("failure", "trials"),
 }
-_VERBATIM = ("happened", "diff", "driver_log", "threads")
+_VERBATIM = ("happened", "diff", "driver_log", "threads", "trials")
 _CAUSES = {
     "code": "It is your code.",
     "setup": "It is your setup.",
@@ -173,8 +174,8 @@ def story(result: Result) -> list[tuple[str, str, bool]]:
 
 def cause(report: Report) -> str | None:
     """The sentence that says whose fault a failed command is."""
-    causes = (r.metrics.get("cause") for r in report.results if r.check == "run.command")
-    return _CAUSES.get(str(next(causes, None)))
+    causes = (r.metrics.get("cause") for r in report.results if r.family in ("run", "bisect"))
+    return _CAUSES.get(str(next(filter(None, causes), None)))
 
 
 def tally(report: Report) -> Counter[str]:

@@ -98,6 +98,7 @@ def _without_a_clue(checked: Report | None) -> Conclusion:
         )
     sound = checked and checked.verdict in (Verdict.PASS, Verdict.WARN)
     action = "Start from the program's own message; nothing here points at the GPU."
+    action += " If it works alone or in another shell, `gpudiag bisect` finds the difference."
     if checked and not sound:
         action = "Start from the program's own message, and run `gpudiag check`."
     return Conclusion(

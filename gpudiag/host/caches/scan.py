@@ -90,6 +90,13 @@ def scan(roots: Sequence[Path], budget_s: float, alive: Callable[[], None]) -> S
     return found
 
 
+def entries(root: Path) -> list[Path]:
+    """Return the entries that lie inside `root`, of any cache."""
+    real = _resolved(root)
+    paths = (path for path, layout in _walk(real, Scan()) if layout)
+    return [root / p.relative_to(real) for p in paths if p.is_relative_to(real)]
+
+
 def _resolved(path: Path) -> Path:
     return Path(os.path.realpath(path))
 

@@ -1,0 +1,39 @@
+"""What every experiment is: some suspects, and a way to run with only a part of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from gpudiag.bisect.runs import Setup
+from gpudiag.model.result import Finding
+
+_MOST_NAMED = 6
+
+
+class Experiment(ABC):
+    """With all its suspects the command should fail. If it succeeds with none, one is the cause."""
+
+    change: str  # what running with no suspect means, for the table
+    suspects: Sequence[str]
+
+    @abstractmethod
+    def setup(self, kept: Sequence[str]) -> Setup: ...
+
+    @abstractmethod
+    def finding(self, culprits: Sequence[str]) -> Finding: ...
+
+    def finer(self, culprits: Sequence[str]) -> "Experiment | None":
+        """Return an experiment whose suspects are the parts of these."""
+        return None
+
+    def instead(self) -> Sequence["Experiment"]:
+        """Return smaller experiments, for when this one breaks the command in another way."""
+        return ()
+
+    def command(self, culprits: Sequence[str]) -> Sequence[str] | None:
+        """Return a shorter command that shows the failure."""
+        return None
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

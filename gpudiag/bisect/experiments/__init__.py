@@ -1,0 +1,1 @@
+"""What `bisect` can take away from a command, a file for each kind."""

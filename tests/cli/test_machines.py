@@ -30,6 +30,7 @@ def test_a_device_on_which_nothing_applies_does_not_pass(gpudiag):
     assert (done.code, done.report["verdict"]) == (3, "incomplete")
 
 
+@pytest.mark.real_caches
 def test_an_empty_path_leaves_pocl_without_a_linker(gpudiag):
     done = gpudiag.check("access", "launch", "--provoke", env={"PATH": ""})
     assert done.code == 3

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gpudiag.bisect.experiment import Experiment
-from gpudiag.bisect.runs import Ending
-from gpudiag.bisect.search import Kept, Search, Tally
+from gpudiag.bisect.runs import TrialResult
+from gpudiag.bisect.search import FailureCount, Kept, SuspectSearch
 
 _TRIES, _FAILURES_WANTED, _MOST_TRIES = 12, 3, 60
 
@@ -16,7 +16,7 @@ class Row:
     """A line of the table of experiments."""
 
     change: str
-    tally: Tally = field(default_factory=Tally)
+    tally: FailureCount = field(default_factory=FailureCount)
     note: str = ""
 
 
@@ -24,54 +24,61 @@ class Row:
 class Lead:
     experiment: Experiment
     culprits: Sequence[str]
-    having: Tally = field(default_factory=Tally)
-    lacking: Tally = field(default_factory=Tally)
+    having: FailureCount = field(default_factory=FailureCount)
+    lacking: FailureCount = field(default_factory=FailureCount)
 
 
 class Investigation:
     """Whatever its trials raise stops it, and leaves what is known so far in its attributes."""
 
     def __init__(self, least_repeats: int = 1) -> None:
-        self._least_repeats, self._rate = least_repeats, Tally()
+        self._least_repeats, self._rate = least_repeats, FailureCount()
         self.rows = [Row("nothing")]
         self.lead: Lead | None = None
         self.is_confirmed = False
 
-    def measure(self, as_it_is: Callable[[], Ending]) -> bool:
+    def measure(self, as_it_is: Callable[[], TrialResult]) -> bool:
         """Run the command unchanged. Tell whether it failed often enough to experiment on."""
         tally = self.rows[0].tally
         while tally.failures < _FAILURES_WANTED:
             if tally.runs >= max(self._least_repeats, _MOST_TRIES if tally.failures else _TRIES):
                 return False
             tally.add(as_it_is())
-        self._rate = Tally(tally.failures, tally.runs)
+        self._rate = FailureCount(tally.failures, tally.runs)
         return True
 
     def run(
-        self, experiments: Iterable[Experiment], trial: Callable[[Experiment, Kept], Ending]
+        self, experiments: Iterable[Experiment], trial: Callable[[Experiment, Kept], TrialResult]
     ) -> None:
         for experiment in experiments:
             self.rows.append(row := Row(experiment.change))
-            search = Search(functools.partial(trial, experiment), self._rate, self._least_repeats)
-            if (ending := search.without_any(row.tally)) is Ending.OTHER_FAILURE:
+            search = SuspectSearch(
+                functools.partial(trial, experiment), self._rate, self._least_repeats
+            )
+            if (ending := search.without_any(row.tally)) is TrialResult.OTHER_FAILURE:
                 row.note = "fails in another way"
                 self.run(experiment.instead(), trial)
-            elif ending is Ending.SUCCESS:
+            elif ending is TrialResult.SUCCESS:
                 self._follow(experiment, search, trial)
                 row.note = "cures it" if self.is_confirmed else "not confirmed"
             if self.is_confirmed:
                 return
 
     def _follow(
-        self, experiment: Experiment, search: Search, trial: Callable[[Experiment, Kept], Ending]
+        self,
+        experiment: Experiment,
+        search: SuspectSearch,
+        trial: Callable[[Experiment, Kept], TrialResult],
     ) -> None:
         """Narrow the suspects down, then their parts, and confirm the finest that holds."""
         self.lead = Lead(experiment, experiment.suspects)
         if numbers := search.fewest(len(experiment.suspects)):
             self.lead = lead = Lead(experiment, [experiment.suspects[n] for n in numbers])
             if (finer := experiment.finer(lead.culprits)) and finer.suspects:
-                within = Search(functools.partial(trial, finer), self._rate, self._least_repeats)
-                if within.without_any(Tally()) is Ending.SUCCESS:
+                within = SuspectSearch(
+                    functools.partial(trial, finer), self._rate, self._least_repeats
+                )
+                if within.without_any(FailureCount()) is TrialResult.SUCCESS:
                     self._follow(finer, within, trial)
             if not self.is_confirmed:
                 self.lead = lead

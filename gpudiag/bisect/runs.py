@@ -31,7 +31,7 @@ class Setup:
     folder: str
 
 
-class Ending(Enum):
+class TrialResult(Enum):
     SAME_FAILURE = auto()
     OTHER_FAILURE = auto()
     SUCCESS = auto()
@@ -61,16 +61,24 @@ class Run:
         exited = (self.code or 0) > 0
         return traits.of_a_failure(self.output, self.how, self.diagnosis, exited=exited)
 
-    def against(self, first: "Run") -> Ending:
+    def against(self, first: "Run") -> TrialResult:
         """Where the failure is a test's, only that test counts."""
         if first.test and first.test in self.tests.failed:
             is_same = self.tests.failed[first.test] == first.tests.failed[first.test]
-            return Ending.SAME_FAILURE if is_same else Ending.OTHER_FAILURE
+            return TrialResult.SAME_FAILURE if is_same else TrialResult.OTHER_FAILURE
         if first.test:
-            return Ending.SUCCESS if first.test in self.tests.passed else Ending.OTHER_FAILURE
+            return (
+                TrialResult.SUCCESS
+                if first.test in self.tests.passed
+                else TrialResult.OTHER_FAILURE
+            )
         if self.code == 0:
-            return Ending.SUCCESS
-        return Ending.SAME_FAILURE if self.signature == first.signature else Ending.OTHER_FAILURE
+            return TrialResult.SUCCESS
+        return (
+            TrialResult.SAME_FAILURE
+            if self.signature == first.signature
+            else TrialResult.OTHER_FAILURE
+        )
 
 
 def once(setup: Setup, scratch: Path, seconds: float, keep_going: Callable[[], None]) -> Run:

@@ -8,29 +8,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gpudiag.bisect import chance
-from gpudiag.bisect.runs import Ending
+from gpudiag.bisect.runs import TrialResult
 
 Kept = tuple[int, ...]  # the numbers of the suspects that are present, in order
-Trial = Callable[[Kept], Ending]
+Trial = Callable[[Kept], TrialResult]
 _PAIRS_PER_REPEAT, _FEWEST_PAIRS = 12, 60
 
 
 @dataclass
-class Tally:
+class FailureCount:
     failures: int = 0
     runs: int = 0
 
     def __str__(self) -> str:
         return f"{self.failures} of {self.runs}"
 
-    def add(self, ending: Ending) -> Ending:
-        self.failures += ending is Ending.SAME_FAILURE
+    def add(self, ending: TrialResult) -> TrialResult:
+        self.failures += ending is TrialResult.SAME_FAILURE
         self.runs += 1
         return ending
 
 
-class Search:
-    def __init__(self, trial: Trial, rate: Tally, least_repeats: int = 1) -> None:
+class SuspectSearch:
+    def __init__(self, trial: Trial, rate: FailureCount, least_repeats: int = 1) -> None:
         """`rate` counts the runs of setups that can fail, and is kept up to date."""
         self._trial, self._rate, self._least_repeats = trial, rate, least_repeats
         self.best: Kept = ()  # the fewest suspects that were seen to fail
@@ -39,22 +39,22 @@ class Search:
     def _repeats(self) -> int:
         return max(self._least_repeats, chance.repeats(self._rate.failures, self._rate.runs))
 
-    def without_any(self, tally: Tally) -> Ending:
+    def without_any(self, tally: FailureCount) -> TrialResult:
         """Run with no suspect, until it fails or counts as sound."""
         for _ in range(self._repeats):
-            if (ending := tally.add(self._trial(()))) is not Ending.SUCCESS:
+            if (ending := tally.add(self._trial(()))) is not TrialResult.SUCCESS:
                 return ending
-        return Ending.SUCCESS
+        return TrialResult.SUCCESS
 
     def _fails(self, kept: Sequence[int], care: int = 1) -> bool:
         kept = tuple(sorted(kept))
         for runs in range(1, care * self._repeats + 1):
-            if (ending := self._trial(kept)) is Ending.SAME_FAILURE:
+            if (ending := self._trial(kept)) is TrialResult.SAME_FAILURE:
                 self._rate.failures += 1
                 self._rate.runs += runs
                 self.best = min(self.best or kept, kept, key=len)
-            if ending is not Ending.SUCCESS:
-                return ending is Ending.SAME_FAILURE
+            if ending is not TrialResult.SUCCESS:
+                return ending is TrialResult.SAME_FAILURE
         return False
 
     def fewest(self, count: int) -> Kept:
@@ -84,11 +84,11 @@ class Search:
         of_the_first = self._needed(first, given + second)
         return of_the_first + self._needed(second, given + of_the_first)
 
-    def confirms(self, culprits: Kept, having: Tally, lacking: Tally) -> bool:
+    def confirms(self, culprits: Kept, having: FailureCount, lacking: FailureCount) -> bool:
         """Switch between the culprits and none, until the difference is beyond chance."""
         for pairs in range(1, max(_FEWEST_PAIRS, _PAIRS_PER_REPEAT * self._repeats) + 1):
             having.add(self._trial(culprits))
-            if lacking.add(self._trial(())) is not Ending.SUCCESS:
+            if lacking.add(self._trial(())) is not TrialResult.SUCCESS:
                 return False
             is_beyond_chance = chance.odds(having.failures, pairs) >= chance.ODDS_NEEDED
             if is_beyond_chance and pairs >= self._least_repeats:

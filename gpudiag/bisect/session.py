@@ -9,7 +9,7 @@ from gpudiag.bisect import plan, runs
 from gpudiag.bisect.experiment import Experiment
 from gpudiag.bisect.investigation import Investigation
 from gpudiag.bisect.places import GoodPlace
-from gpudiag.bisect.runs import Ending, Run, Setup
+from gpudiag.bisect.runs import Run, Setup, TrialResult
 from gpudiag.bisect.search import Kept
 from gpudiag.engine.interruption import Interruption
 
@@ -70,18 +70,18 @@ class Bisection:
         limit = self.settings.timeout or max(_SHORTEST_LIMIT_S, usual)
         return runs.once(setup, self._scratch / "run", limit, self._keep_going)
 
-    def _as_it_is(self) -> Ending:
+    def _as_it_is(self) -> TrialResult:
         run = self._once(self.settings.failing)
         if run.code is not None:
             self._longest = max(self._longest, run.seconds)
         if run.code != 0 and not self.failure:
             self.failure = run
-        return run.against(self.failure) if self.failure else Ending.SUCCESS
+        return run.against(self.failure) if self.failure else TrialResult.SUCCESS
 
-    def _trial(self, experiment: Experiment, kept: Kept) -> Ending:
+    def _trial(self, experiment: Experiment, kept: Kept) -> TrialResult:
         assert self.failure
         try:
             setup = experiment.setup([experiment.suspects[number] for number in kept])
             return self._once(setup).against(self.failure)
         except OSError:  # as when another PATH does not have the program
-            return Ending.OTHER_FAILURE
+            return TrialResult.OTHER_FAILURE

@@ -88,7 +88,7 @@ def command(
     return _bisect(BisectSettings(failing, good, repeat, budget, timeout), delivery)
 
 
-class _Progress:
+class _RunCounter:
     """On a terminal, one line that is rewritten for each run. Elsewhere, a line for each change."""
 
     def __init__(self) -> None:
@@ -119,7 +119,7 @@ def _bisect(settings: "BisectSettings", delivery: Delivery) -> int:
         scratch = folders.make_scratch(os.environ)
     except folders.NoScratch as error:
         raise BadInput(str(error)) from error
-    started_at, interruption, progress = datetime.now(timezone.utc), Interruption(), _Progress()
+    started_at, interruption, progress = datetime.now(timezone.utc), Interruption(), _RunCounter()
     terminal.complain("gpudiag will run the command many times. Ctrl-C gives what it has so far.")
     bisection, node = Bisection(settings, scratch, interruption, progress.show), platform.node()
     try:

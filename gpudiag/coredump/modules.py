@@ -12,7 +12,7 @@ from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
 from gpudiag.coredump import lines
-from gpudiag.coredump.sections import Dump, Kind
+from gpudiag.coredump.sections import Dump, SectionKind
 
 # What reading a damaged cubin raises. The rest of the dump is still worth telling.
 _DAMAGE = (
@@ -28,7 +28,9 @@ class Function:
 
 
 def function_at(dump: Dump, address: int) -> Function | None:
-    for _, section in reversed(list(dump.of_kind(Kind.MODULE_IMAGE))):  # the driver's come first
+    for _, section in reversed(
+        list(dump.of_kind(SectionKind.MODULE_IMAGE))
+    ):  # the driver's come first
         image = dump.contents(section)
         with contextlib.suppress(*_DAMAGE):
             cubin: Any = ELFFile(io.BytesIO(image))

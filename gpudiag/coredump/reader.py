@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpudiag.coredump.modules import function_at
-from gpudiag.coredump.sections import BadDump, Dump, Kind, Section
+from gpudiag.coredump.sections import BadDump, Dump, Section, SectionKind
 
 Triple = tuple[int, ...]
 ASSERTION = 12  # CUDBG_EXCEPTION_WARP_ASSERT
@@ -43,7 +43,7 @@ def read(path: Path) -> KernelFault | None:
 
 
 def fault_in(dump: Dump) -> KernelFault | None:
-    if not any(dump.of_kind(Kind.SMS)):
+    if not any(dump.of_kind(SectionKind.SMS)):
         raise BadDump("is a CUDA core dump that describes no GPU")
     if not (warps := list(_faulted_warps(dump))):
         return _of_warps_that_exited(dump)
@@ -60,11 +60,11 @@ def fault_in(dump: Dump) -> KernelFault | None:
 
 def _faulted_warps(dump: Dump) -> Iterator[tuple[KernelFault, int, int]]:
     """Yield each warp's fault, the address of its instruction, and that of its kernel."""
-    for _, table in dump.of_kind(Kind.THREADS):
+    for _, table in dump.of_kind(SectionKind.THREADS):
         if not (threads := [row for row in dump.rows(table, _THREAD) if row[-1]]):
             continue
-        warps, (error_address, is_known) = dump.parent(table, Kind.WARPS, _WARP)
-        blocks, (grid_id, *block) = dump.parent(warps, Kind.BLOCKS, _BLOCK)
+        warps, (error_address, is_known) = dump.parent(table, SectionKind.WARPS, _WARP)
+        blocks, (grid_id, *block) = dump.parent(warps, SectionKind.BLOCKS, _BLOCK)
         _, entry, *sizes = _grid(dump, blocks, grid_id)
         stopped_at, *_, exception = threads[0]
         fault = KernelFault(
@@ -80,8 +80,8 @@ def _faulted_warps(dump: Dump) -> Iterator[tuple[KernelFault, int, int]]:
 
 
 def _grid(dump: Dump, blocks: Section, grid_id: int) -> tuple[int, ...]:
-    device = dump.parent(blocks, Kind.SMS, struct.Struct(""))[0].parent_row
-    for _, table in dump.of_kind(Kind.GRIDS):
+    device = dump.parent(blocks, SectionKind.SMS, struct.Struct(""))[0].parent_row
+    for _, table in dump.of_kind(SectionKind.GRIDS):
         for row in dump.rows(table, _GRID) if table.parent_row == device else ():
             if row[0] == grid_id:
                 return row
@@ -90,7 +90,7 @@ def _grid(dump: Dump, blocks: Section, grid_id: int) -> tuple[int, ...]:
 
 def _of_warps_that_exited(dump: Dump) -> KernelFault | None:
     """A warp can end before its last store faults. Then only its SM knows of the fault."""
-    for _, table in dump.of_kind(Kind.SMS):
+    for _, table in dump.of_kind(SectionKind.SMS):
         rows = dump.rows(table, _SM) if table.row_size >= _SM.size else ()
         for exception, is_known, address in rows:
             if exception:

@@ -21,7 +21,7 @@ class BadDump(Exception):
     """The file is no usable CUDA core dump. The message reads on from the file's name."""
 
 
-class Kind(IntEnum):
+class SectionKind(IntEnum):
     MODULE_IMAGE = 0x80000007  # as relocated, so with the addresses that it ran at
     SMS = 0x8000000B
     GRIDS = 0x8000000C
@@ -52,7 +52,7 @@ class Dump:
             raise BadDump(_CUT_OFF)
         return self._data[offset : offset + size]
 
-    def of_kind(self, kind: Kind) -> Iterator[tuple[int, Section]]:
+    def of_kind(self, kind: SectionKind) -> Iterator[tuple[int, Section]]:
         return ((index, each) for index, each in enumerate(self.sections) if each.kind == kind)
 
     def contents(self, section: Section) -> bytes:
@@ -65,7 +65,7 @@ class Dump:
         return [layout.unpack_from(data, at) for at in range(0, table.size, table.row_size or 1)]
 
     def parent(
-        self, section: Section, kind: Kind, layout: struct.Struct
+        self, section: Section, kind: SectionKind, layout: struct.Struct
     ) -> tuple[Section, tuple[int, ...]]:
         """Return the table that a section belongs to, and the section's row in it."""
         for table in self.sections[section.parent : section.parent + 1]:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpudiag.bisect.investigation import Investigation
-from gpudiag.bisect.runs import Ending
+from gpudiag.bisect.runs import TrialResult
 
 EXPERIMENTS = 4  # that are tried; a cause is in the last
 
@@ -17,7 +17,9 @@ def investigate(count, fails, experiments=1):
 
     def trial(experiment, kept):
         runs.append(kept)
-        return Ending.SAME_FAILURE if fails(experiment.change, set(kept)) else Ending.SUCCESS
+        return (
+            TrialResult.SAME_FAILURE if fails(experiment.change, set(kept)) else TrialResult.SUCCESS
+        )
 
     planned = [
         SimpleNamespace(change=n, suspects=range(count), finer=lambda _: None)

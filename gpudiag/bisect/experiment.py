@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpudiag.bisect.runs import Setup
 from gpudiag.model.result import Finding
+from gpudiag.model.wording import first_of
 
 _MOST_NAMED = 6
 
@@ -35,5 +36,4 @@ class Experiment(ABC):
 
 
 def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return first_of(names, _MOST_NAMED)

@@ -123,9 +123,7 @@ def _end_all(process: "subprocess.Popen[bytes]") -> None:
     for number, seconds in ((signal.SIGTERM, _TO_END_S), (signal.SIGKILL, _TO_DIE_S)):
         limit, signalled = time.monotonic() + seconds, set[int]()
         while (left := process_tree.descendants()) and time.monotonic() < limit:
-            for pid in set(left) - signalled:
-                with contextlib.suppress(OSError):
-                    os.kill(pid, number)
+            process_tree.send(number, *set(left) - signalled)
             signalled.update(left)
             time.sleep(_POLL_S)
     process.poll()

@@ -83,8 +83,7 @@ def command(
         good = places.of_a_process(good_pid) if good_pid else good
     except places.BadPlace as error:
         raise BadInput(printable(str(error))) from error
-    # Python has edited its own environment, so that is read as it was given.
-    failing = Setup(words, process_tree.environment("self") or dict(os.environ), os.getcwd())
+    failing = Setup(words, process_tree.given_environment(), os.getcwd())
     return _bisect(BisectSettings(failing, good, repeat, budget, timeout), delivery)
 
 

@@ -28,9 +28,8 @@ class Function:
 
 
 def function_at(dump: Dump, address: int) -> Function | None:
-    for _, section in reversed(
-        list(dump.of_kind(SectionKind.MODULE_IMAGE))
-    ):  # the driver's come first
+    images = list(dump.of_kind(SectionKind.MODULE_IMAGE))
+    for section in reversed(images):  # the driver's come first
         image = dump.contents(section)
         with contextlib.suppress(*_DAMAGE):
             cubin: Any = ELFFile(io.BytesIO(image))

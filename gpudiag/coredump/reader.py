@@ -60,7 +60,7 @@ def fault_in(dump: Dump) -> KernelFault | None:
 
 def _faulted_warps(dump: Dump) -> Iterator[tuple[KernelFault, int, int]]:
     """Yield each warp's fault, the address of its instruction, and that of its kernel."""
-    for _, table in dump.of_kind(SectionKind.THREADS):
+    for table in dump.of_kind(SectionKind.THREADS):
         if not (threads := [row for row in dump.rows(table, _THREAD) if row[-1]]):
             continue
         warps, (error_address, is_known) = dump.parent(table, SectionKind.WARPS, _WARP)
@@ -81,7 +81,7 @@ def _faulted_warps(dump: Dump) -> Iterator[tuple[KernelFault, int, int]]:
 
 def _grid(dump: Dump, blocks: Section, grid_id: int) -> tuple[int, ...]:
     device = dump.parent(blocks, SectionKind.SMS, struct.Struct(""))[0].parent_row
-    for _, table in dump.of_kind(SectionKind.GRIDS):
+    for table in dump.of_kind(SectionKind.GRIDS):
         for row in dump.rows(table, _GRID) if table.parent_row == device else ():
             if row[0] == grid_id:
                 return row
@@ -90,7 +90,7 @@ def _grid(dump: Dump, blocks: Section, grid_id: int) -> tuple[int, ...]:
 
 def _of_warps_that_exited(dump: Dump) -> KernelFault | None:
     """A warp can end before its last store faults. Then only its SM knows of the fault."""
-    for _, table in dump.of_kind(SectionKind.SMS):
+    for table in dump.of_kind(SectionKind.SMS):
         rows = dump.rows(table, _SM) if table.row_size >= _SM.size else ()
         for exception, is_known, address in rows:
             if exception:

@@ -26,7 +26,7 @@ def variables(pattern: str) -> dict[str, str]:
     }
 
 
-def written(pattern: str, since: float = 0) -> list[Path]:
+def written(pattern: str, since: float) -> list[Path]:
     """Return the dumps that were written at or after a time, the oldest first."""
     paths = map(Path, glob.glob(re.sub("%[pht]", "*", glob.escape(pattern))))
     new = [path for path in paths if path.is_file() and path.stat().st_mtime >= since]

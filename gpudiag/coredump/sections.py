@@ -1,7 +1,7 @@
 """The sections of a CUDA core dump, and the rows of its tables, as cudacoredump.h gives them.
 
 A dump has three sections for each thread, so a large one has hundreds of thousands. pyelftools
-takes a minute to list those, which is why the section headers are unpacked here.
+lists about 7,000 a second, which is why the section headers are unpacked here.
 """
 
 import mmap
@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-ELF_MAGIC = b"\x7fELF"
+from gpudiag.host.caches.formats import ELF_MAGIC
+
 _ELF_HEADER = struct.Struct("<4xBB10xHH20xQ10xHH2x")
 _SECTION_HEADER = struct.Struct("<4xI16xQQII8xQ")
 _ELF64, _LITTLE_ENDIAN, _ET_CORE, _EM_CUDA = 2, 1, 4, 190
@@ -28,7 +29,6 @@ class SectionKind(IntEnum):
     BLOCKS = 0x8000000D
     WARPS = 0x8000000E
     THREADS = 0x8000000F
-    MODULES = 0x80000010
 
 
 class Section(NamedTuple):
@@ -45,15 +45,15 @@ class Dump:
         self._data = data
         start, count = _section_headers(data)
         headers = self._bytes(start, count * _SECTION_HEADER.size)
-        self.sections = list(map(Section._make, _SECTION_HEADER.iter_unpack(headers)))
+        self._sections = list(map(Section._make, _SECTION_HEADER.iter_unpack(headers)))
 
     def _bytes(self, offset: int, size: int) -> bytes:
         if offset + size > len(self._data):
             raise BadDump(_CUT_OFF)
         return self._data[offset : offset + size]
 
-    def of_kind(self, kind: SectionKind) -> Iterator[tuple[int, Section]]:
-        return ((index, each) for index, each in enumerate(self.sections) if each.kind == kind)
+    def of_kind(self, kind: SectionKind) -> Iterator[Section]:
+        return (each for each in self._sections if each.kind == kind)
 
     def contents(self, section: Section) -> bytes:
         return self._bytes(section.offset, section.size)
@@ -68,7 +68,7 @@ class Dump:
         self, section: Section, kind: SectionKind, layout: struct.Struct
     ) -> tuple[Section, tuple[int, ...]]:
         """Return the table that a section belongs to, and the section's row in it."""
-        for table in self.sections[section.parent : section.parent + 1]:
+        for table in self._sections[section.parent : section.parent + 1]:
             if table.kind == kind and section.parent_row < len(rows := self.rows(table, layout)):
                 return table, rows[section.parent_row]
         raise BadDump("is a CUDA core dump whose tables do not fit together")

@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 
-from gpudiag.coredump.reader import ASSERTION, KernelFault, Triple
+from gpudiag.coredump.reader import ASSERTION, KernelFault
 from gpudiag.host.symbols import short_name
 from gpudiag.knowledge import error_codes, table
 from gpudiag.knowledge.advice import Advice
-from gpudiag.model.wording import counted
+from gpudiag.model.wording import counted, in_brackets
 
 _OF_A_TOOLKIT = re.compile(r"/(?:site|dist)-packages/|/cuda[^/]*/(?:.*/)?include/|^/usr/include/")
 _CHECK_THE_LINE = "Check the index or the pointer on that line against the size of its buffer."
@@ -41,20 +41,16 @@ def where(fault: KernelFault) -> str:
     return f"{'at' if fault.is_exact else 'at or shortly before'} {', inlined at '.join(lines)}"
 
 
-def _triple(sizes: Triple) -> str:
-    return f"({', '.join(map(str, sizes))})"
-
-
 def _threads(fault: KernelFault) -> str:
     if not fault.threads:
         return "Its threads had ended by the time the GPU stopped, so they are not known."
-    first, last = _triple(fault.threads[0]), _triple(fault.threads[-1])
+    first, last = in_brackets(fault.threads[0]), in_brackets(fault.threads[-1])
     who = f"thread {first}"
     if len(fault.threads) > 1:
         who = f"one or more of {len(fault.threads)} threads, from {first} to {last},"
     others = f" {counted(fault.warps - 1, 'other warp')} faulted too." if fault.warps > 1 else ""
-    sizes = f"grid {_triple(fault.grid)} and block {_triple(fault.block_size)}"
-    return f"It was {who} in block {_triple(fault.block)} of a launch with {sizes}.{others}"
+    sizes = f"grid {in_brackets(fault.grid)} and block {in_brackets(fault.block_size)}"
+    return f"It was {who} in block {in_brackets(fault.block)} of a launch with {sizes}.{others}"
 
 
 def advice(fault: KernelFault) -> Advice:

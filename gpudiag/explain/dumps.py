@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpudiag.coredump.sections import ELF_MAGIC
 from gpudiag.explain.diagnosis import Diagnosis, of_advice
+from gpudiag.host.caches.formats import ELF_MAGIC
 from gpudiag.host.symbols import demangled
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
-from gpudiag.coredump.sections import ELF_MAGIC
+from gpudiag.host.caches.formats import ELF_MAGIC
 from gpudiag.report import colours
 
 BLOCK = 1 << 18

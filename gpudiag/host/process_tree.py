@@ -42,6 +42,13 @@ def descendants(but: Collection[int] = ()) -> list[int]:
     return found[1:]
 
 
+def send(signal_number: int, *pids: int) -> None:
+    """Signal each process that is still there."""
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal_number)
+
+
 def gpu_libraries(maps: bytes) -> set[tuple[str, str]]:
     """Return (name, path) of each GPU library in the text of /proc/PID/maps."""
     code = b"\n".join(line for line in maps.splitlines() if b" r-xp " in line)
@@ -51,6 +58,11 @@ def gpu_libraries(maps: bytes) -> set[tuple[str, str]]:
 def environment(pid: int | str) -> dict[str, str]:
     """Return the environment that the process was started with."""
     return variables(read(pid, "environ"))
+
+
+def given_environment() -> dict[str, str]:
+    """Return our own environment as it was given, since Python edits it as it starts."""
+    return environment("self") or dict(os.environ)
 
 
 def variables(data: bytes) -> dict[str, str]:

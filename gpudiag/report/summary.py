@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gpudiag.model.report import Report, Verdict
 from gpudiag.model.result import Blame, Finding, Result, SkipReason, fingerprint
-from gpudiag.model.wording import counted
+from gpudiag.model.wording import counted, first_of
 from gpudiag.report.pasting import join_redacted
 
 REPRODUCER = "reproducer"  # the metric that holds a one-file Python script
@@ -117,9 +117,7 @@ def reproducers(report: Report) -> list[tuple[Result, str]]:
 
 
 def _first_names(names: Sequence[str | None]) -> str:
-    distinct = [name for name in dict.fromkeys(names) if name]
-    more = f" and {len(distinct) - _MOST_NAMES} more" if len(distinct) > _MOST_NAMES else ""
-    return ", ".join(distinct[:_MOST_NAMES]) + more
+    return first_of([name for name in dict.fromkeys(names) if name], _MOST_NAMES)
 
 
 def heading(group: Sequence[Result]) -> str:

@@ -158,7 +158,7 @@ class _Supervision:
         assert self._child
         if number == Signals.SIGWINCH:  # the command got one too, perhaps before the new size
             if any([channel.resize() for channel in self._channels]):  # noqa: C419
-                _send(Signals.SIGWINCH, *self._tree())
+                process_tree.send(Signals.SIGWINCH, *self._tree())
         elif number and number != Signals.SIGCHLD:
             if number in STOPPING:
                 self.ran.signalled = self.ran.signalled or Signals(number)
@@ -206,23 +206,17 @@ class _Supervision:
     def _stop(self) -> None:
         self.ran.loaded.look(tree := self._tree())
         if able := list(filter(self._can_dump_stacks, tree)):
-            _send(STACKS_SIGNAL, *able)
+            process_tree.send(STACKS_SIGNAL, *able)
             time.sleep(_TO_TELL_S)
-        _send(Signals.SIGTERM, *tree)
-        _send(Signals.SIGCONT, *tree)
+        process_tree.send(Signals.SIGTERM, *tree)
+        process_tree.send(Signals.SIGCONT, *tree)
         for _ in self._while_any_live(_TO_END_S):
             pass
         for left in self._while_any_live(_TO_DIE_S):
-            _send(Signals.SIGKILL, *left)
+            process_tree.send(Signals.SIGKILL, *left)
 
     def close(self) -> None:
         if self._sampler:
             self._sampler.kill()
         for channel in self._channels:
             channel.close()
-
-
-def _send(number: int, *pids: int) -> None:
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            os.kill(pid, number)

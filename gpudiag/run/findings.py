@@ -10,7 +10,7 @@ from gpudiag.knowledge import error_codes
 from gpudiag.launch.limits import broken_limits, unexplained_refusal
 from gpudiag.launch.record import FRAMEWORK_ALIGNMENT, Launch
 from gpudiag.model.result import Blame, Finding, Metric
-from gpudiag.model.wording import counted
+from gpudiag.model.wording import counted, in_brackets
 from gpudiag.probe.outcome import Outcome, blocked, failed, warned
 from gpudiag.replay import wording
 from gpudiag.replay.bounds import ADDRESS_FAULTS
@@ -35,10 +35,6 @@ def spell(place: Place | None) -> str | None:
     return f"{place[0]}:{place[1]}" if place and place[0] else None
 
 
-def _tuple(sizes: tuple[int, ...]) -> str:
-    return f"({', '.join(map(str, sizes))})"
-
-
 def _who(found: Localized) -> str:
     if not found.launch:
         what = "A kernel in a CUDA graph" if found.fault.in_graph else "Work that was not watched"
@@ -53,10 +49,10 @@ def _launched(found: Localized) -> str:
         return ""
     where = f" at {spell(found.fault.place)}" if found.fault.place else ""
     if launch.is_cuda:
-        sizes = f"grid {_tuple(launch.grid)} and block {_tuple(launch.block)}"
+        sizes = f"grid {in_brackets(launch.grid)} and block {in_brackets(launch.block)}"
     else:
-        local = f"local size {_tuple(launch.block)}" if launch.block else "no local size"
-        sizes = f"global size {_tuple(launch.threads)} and {local}"
+        local = f"local size {in_brackets(launch.block)}" if launch.block else "no local size"
+        sizes = f"global size {in_brackets(launch.threads)} and {local}"
     return f" The kernel was launched{where} with {sizes}."
 
 

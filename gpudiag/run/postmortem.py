@@ -20,7 +20,7 @@ from gpudiag.model.result import Blame, Finding, Metric, Result, Status
 from gpudiag.probe.bench import Options
 from gpudiag.probe.level import Level
 from gpudiag.probe.outcome import Outcome, blocked, passed
-from gpudiag.run import dumped, fenced, logs, memory_sampler, replay_task, traits, verdict
+from gpudiag.run import fenced, logs, memory_sampler, replay_task, traits, verdict
 from gpudiag.run.command import CommandResult, Stop
 from gpudiag.run.localize import Localized
 from gpudiag.run.settings import RunSettings, dump_pattern
@@ -71,6 +71,8 @@ class Postmortem:
             seen = fenced.results(run, self._replay)
         outcomes, caught, settled = dict(seen.outcomes), seen.caught, seen.settled
         if context.settings.dump and not ran.unstarted:
+            from gpudiag.run import dumped  # which imports pyelftools
+
             since = context.started_at.timestamp()
             outcomes["dump"], diagnosis = dumped.result(
                 dump_pattern(context.folder), since, command_failed=bool(ran.code)

@@ -41,8 +41,7 @@ def prepare(watch: RunSettings, folder: Path) -> dict[str, str]:
         (folder / STACKS_WANTED).touch()
     if fence := watch.fence:
         (folder / SETTINGS).write_text(json.dumps(asdict(replace(fence, cupti=_own_cupti()))))
-    # Python has edited its own environment, so that is read as it was given.
-    environ = process_tree.environment("self") or dict(os.environ)
+    environ = process_tree.given_environment()
     environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(BOOT), environ.get("PYTHONPATH"))))
     environ["GPUDIAG_WATCH"] = str(folder)
     environ.setdefault("CUDA_LOG_FILE", str(folder / DRIVER_LOG))

@@ -14,6 +14,7 @@ from tests.support.fork_server import AT_START, LONGEST_S
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads((ROOT / "gpudiag/report/report.schema.json").read_text())
 VALIDATOR = jsonschema.validators.validator_for(SCHEMA)(SCHEMA)
+VALIDATOR.check_schema(SCHEMA)
 
 
 @dataclass

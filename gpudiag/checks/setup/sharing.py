@@ -6,7 +6,7 @@ from gpudiag.backends.listing import Load
 from gpudiag.checks.setup.declaring import host_check
 from gpudiag.model.device import Device
 from gpudiag.model.result import Blame, Finding, Status
-from gpudiag.model.wording import size
+from gpudiag.model.wording import first_of, size
 from gpudiag.probe.bench import Bench
 from gpudiag.probe.inventory import Inventory
 from gpudiag.probe.outcome import Outcome, failed, not_applicable, noted, passed, warned
@@ -23,10 +23,9 @@ def _holders(load: Load | None) -> str:
     processes = sorted(load.processes if load else (), key=lambda p: -(p.nbytes or 0))
     named = [
         f"{p.name or 'a process'} (pid {p.pid}{f', {size(p.nbytes)}' if p.nbytes else ''})"
-        for p in processes[:_NAMED]
+        for p in processes
     ]
-    more = f" and {len(processes) - _NAMED} more" if len(processes) > _NAMED else ""
-    return ", ".join(named) + more if named else "a process that cannot be seen from here"
+    return first_of(named, _NAMED) or "a process that cannot be seen from here"
 
 
 def _findings(gpu: Device, load: Load | None) -> Iterator[tuple[Status, Finding]]:

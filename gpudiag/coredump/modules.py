@@ -25,6 +25,7 @@ _DAMAGE = (
 class Function:
     symbol: str
     lines: tuple[str, ...]  # of the address that was asked for; see `lines.at`
+    is_a_kernel: bool  # and not a function that kernels call
 
 
 def function_at(dump: Dump, address: int) -> Function | None:
@@ -34,7 +35,8 @@ def function_at(dump: Dump, address: int) -> Function | None:
         with contextlib.suppress(*_DAMAGE):
             cubin: Any = ELFFile(io.BytesIO(image))
             for symbol in _symbols_at(cubin, address):
-                return Function(symbol, _lines(cubin, address))
+                parameters = cubin.get_section_by_name(f".nv.constant0.{symbol}")
+                return Function(symbol, _lines(cubin, address), parameters is not None)
     return None
 
 

@@ -5,8 +5,9 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from gpudiag.coredump.modules import function_at
+from gpudiag.coredump.modules import Function, function_at
 from gpudiag.coredump.sections import BadDump, Dump, Section, SectionKind
 
 Triple = tuple[int, ...]
@@ -33,6 +34,13 @@ class KernelFault:
     is_exact: bool = True  # False where the threads had run on past the instruction
 
 
+class _Warp(NamedTuple):
+    fault: KernelFault
+    address: int  # of the instruction at fault
+    entry: int  # the address of its kernel
+    has_run: bool
+
+
 def read(path: Path) -> KernelFault | None:
     """Return None for a dump of a GPU that had not faulted. Raises BadDump and OSError."""
     with path.open("rb") as file:
@@ -48,18 +56,22 @@ def fault_in(dump: Dump) -> KernelFault | None:
     if not (warps := list(_faulted_warps(dump))):
         return _of_warps_that_exited(dump)
     # The lowest block and thread, as the order of the SMs changes from run to run.
-    fault, address, entry = min(warps, key=lambda w: (w[0].block[::-1], w[0].threads[0][::-1]))
-    kernel, function = function_at(dump, entry), function_at(dump, address)
-    return replace(
-        fault,
-        kernel=kernel.symbol if kernel else None,
-        warps=len(warps),
-        lines=function.lines if function else (),
-    )
+    warp = min(warps, key=lambda w: (not w.has_run, w.fault.block[::-1], w.fault.threads[0][::-1]))
+    kernel, function = function_at(dump, warp.entry), function_at(dump, warp.address)
+    symbol = kernel.symbol if kernel else None
+    if not warp.has_run or (function and function.is_a_kernel and function.symbol != symbol):
+        # It took the place of a warp that had exited, and was stopped for that one's last store.
+        return _without_threads(warp.fault.exception, function)
+    lines = function.lines if function else ()
+    return replace(warp.fault, kernel=symbol, warps=len(warps), lines=lines)
 
 
-def _faulted_warps(dump: Dump) -> Iterator[tuple[KernelFault, int, int]]:
-    """Yield each warp's fault, the address of its instruction, and that of its kernel."""
+def _without_threads(exception: int, place: Function | None) -> KernelFault:
+    fault = KernelFault(exception)
+    return replace(fault, kernel=place.symbol, lines=place.lines) if place else fault
+
+
+def _faulted_warps(dump: Dump) -> Iterator[_Warp]:
     for table in dump.of_kind(SectionKind.THREADS):
         if not (threads := [row for row in dump.rows(table, _THREAD) if row[-1]]):
             continue
@@ -76,7 +88,8 @@ def _faulted_warps(dump: Dump) -> Iterator[tuple[KernelFault, int, int]]:
             is_exact=bool(is_known) or exception == ASSERTION,
         )
         # A thread stands at the next instruction, which after an assertion is on the next line.
-        yield fault, error_address if is_known else stopped_at - 1, entry
+        address = error_address if is_known else stopped_at - 1
+        yield _Warp(fault, address, entry, has_run=stopped_at != entry)
 
 
 def _grid(dump: Dump, blocks: Section, grid_id: int) -> tuple[int, ...]:
@@ -94,7 +107,5 @@ def _of_warps_that_exited(dump: Dump) -> KernelFault | None:
         rows = dump.rows(table, _SM) if table.row_size >= _SM.size else ()
         for exception, is_known, address in rows:
             if exception:
-                found = function_at(dump, address) if is_known else None
-                fault = KernelFault(exception)
-                return replace(fault, kernel=found.symbol, lines=found.lines) if found else fault
+                return _without_threads(exception, function_at(dump, address) if is_known else None)
     return None

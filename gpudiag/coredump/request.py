@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 FILE_VARIABLE = "CUDA_COREDUMP_FILE"
+_SWITCH = "CUDA_ENABLE_COREDUMP_ON_EXCEPTION"
 # Never add skip_abort: with it, a kernel that faults can be reported as a success.
 _WITHOUT_MEMORY = (
     "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,"
@@ -20,10 +21,15 @@ def pattern_in(folder: Path) -> str:
 def variables(pattern: str) -> dict[str, str]:
     """The driver replaces %p, %h and %t in `pattern` by the process, the host and the time."""
     return {
-        "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1",
+        _SWITCH: "1",
         "CUDA_COREDUMP_GENERATION_FLAGS": _WITHOUT_MEMORY,
         FILE_VARIABLE: pattern,
     }
+
+
+def is_made() -> bool:
+    """Tell whether this process has asked for a dump."""
+    return _SWITCH in os.environ
 
 
 def written(pattern: str, since: float) -> list[Path]:

@@ -11,6 +11,7 @@ from gpudiag.model.strenum import StrEnum
 from gpudiag.standalone.buffers import MARGIN
 
 RUNNING = "running the kernel"
+PAUSE_KERNEL = "gpudiag_pause"
 USUAL_TIMEOUT_S = 10.0
 
 

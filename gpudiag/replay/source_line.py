@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gpudiag.coredump import request
 from gpudiag.launch.record import Launch
 from gpudiag.replay.defect import Defect, Proof
-from gpudiag.replay.protocol import Placement
+from gpudiag.replay.protocol import PAUSE_KERNEL, Placement
 from gpudiag.replay.session import ProbeFailed, ReplaySession
 
 if TYPE_CHECKING:
@@ -58,5 +58,6 @@ async def fault_of(session: ReplaySession, launch: Launch, defect: Defect) -> "K
             await _provoke(session, launch, defect)
     for path in request.written(pattern, 0):
         with contextlib.suppress(BadDump, OSError):
-            return reader.read(path)
+            fault = reader.read(path)
+            return fault if fault and fault.kernel != PAUSE_KERNEL else None
     return None

@@ -74,6 +74,21 @@ def test_no_more_is_said_than_the_dump_knows(fault, says):
     assert says in wording.advice(read(dump_of(**fault))).means
 
 
+@pytest.mark.parametrize(("heir", "steps"), [("second", 0), ("second", 2), ("first", 0)])
+def test_a_warp_that_was_stopped_for_an_earlier_ones_store_is_not_blamed(heir, steps):
+    image, kernels = dumps.loaded(SOURCE, "-lineinfo")
+    store = dumps.first_access(image, kernels["first"], opcode=0x986)
+    fault = read(dumps.dump(image, kernels[heir][0], store, stopped_at=kernels[heir][steps]))
+    assert (fault.kernel, fault.lines, fault.threads) == ("first", ("/home/ada/k.cu:11",), ())
+
+
+def test_a_function_that_is_not_inlined_keeps_its_kernel_and_threads():
+    image, code = dumps.loaded(SOURCE.replace("__forceinline__", "__noinline__"), "-G")
+    (fetch,) = (code[name] for name in code if "fetch" in name)
+    fault = read(dumps.dump(image, code["first"][0], fetch[4]))
+    assert (fault.kernel, len(fault.threads)) == ("first", 32)
+
+
 def test_every_exception_has_advice():
     assert all(wording.advice(reader.KernelFault(number)).action for number in range(1, 24))
 

@@ -41,10 +41,12 @@ def first_access(image, addresses, opcode=0x981):
     return next(at for at, word in zip(addresses, words, strict=True) if word & 0xFFF == opcode)
 
 
-def dump(image, entry, address, exception=14, lanes=range(32), *, exact=True, growth=0):
+def dump(
+    image, entry, address, exception=14, lanes=range(32), *, exact=True, growth=0, stopped_at=None
+):
     """One warp of block 5 has faulted; with no lanes, it has exited. `growth` widens each row."""
-    at_error = address if exact else 0
-    threads = [struct.pack("<QQ5I", address + 16, 0, n, 32 + n, 0, 0, exception) for n in lanes]
+    at_error, stopped_at = address if exact else 0, stopped_at or address + 16
+    threads = [struct.pack("<QQ5I", stopped_at, 0, n, 32 + n, 0, 0, exception) for n in lanes]
     tables = [  # kind, parent, rows, size of a row
         (SMS, 0, [struct.pack("<4IQ", 0, 0, exception, exact, at_error)], 48),
         (GRIDS, 0, [struct.pack("<7Q10I", 1, 0, 0, entry, *[0] * 7, 8, 1, 1, 64, 1, 1)], 136),

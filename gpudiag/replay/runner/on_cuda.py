@@ -12,12 +12,14 @@ from gpudiag.backends.cuda.context import CudaContext
 from gpudiag.backends.cuda.module import CudaKernel, CudaModule
 from gpudiag.backends.errors import Absent, Blocked, DriverError
 from gpudiag.backends.protocol import Context, Fence
+from gpudiag.coredump import request
 from gpudiag.host.process import available_bytes
 from gpudiag.launch.limits import LaunchLimits
 from gpudiag.launch.record import BadLaunch, BufferSpec, Launch
 from gpudiag.replay import cuda_names, cuda_source, sources, traits
 from gpudiag.replay.cuda_build import CudaImage, build
 from gpudiag.replay.protocol import KernelInfo, Placement
+from gpudiag.replay.runner.pauses import between_pauses
 from gpudiag.replay.runner.placing import place
 from gpudiag.standalone import cuda
 from gpudiag.standalone.buffers import GuardedBuffer
@@ -135,10 +137,11 @@ class CudaProgram:
             for argument in launch.arguments
         ]
         plain = self._kernels[mirrored].handle, arguments, launch.grid, launch.block, launch.shared
-        if launch.cluster or launch.cooperative:
-            cuda.launch_in_groups(*plain, launch.cluster, launch.cooperative, api.call)
-        else:
-            cuda.launch(*plain, api.call)
+        with between_pauses(self._context) if request.is_made() else contextlib.nullcontext():
+            if launch.cluster or launch.cooperative:
+                cuda.launch_in_groups(*plain, launch.cluster, launch.cooperative, api.call)
+            else:
+                cuda.launch(*plain, api.call)
         return lambda: api.ready("cuStreamQuery", 0)
 
     def is_compiling(self) -> bool:

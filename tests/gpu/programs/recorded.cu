@@ -261,6 +261,24 @@ __global__ void scatter(const float *x, const long *indexes, float *out)
     out[j] = value;  // captured fault // branches fault // child fault // pooled fault
 }
 
+// Only a block in the middle faults, so not on the SM on which the next kernel starts.
+__global__ void scatter_wide(const long *good, const long *bad, float *out)
+{
+#if __CUDA_ARCH__ >= 900
+    cudaTriggerProgrammaticLaunchCompletion();
+#endif
+    const long j = (blockIdx.x == gridDim.x / 2 ? bad : good)[threadIdx.x];
+    out[j] = 1;  // wide fault // widegraph fault // overlapped fault
+}
+
+__global__ void finish_overlapped(float *x)
+{
+#if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+#endif
+    x[threadIdx.x] += 1;
+}
+
 __global__ void pick_from_rows(float *const *rows, const long *columns, float *out)
 {
     const float *row = rows[blockIdx.x];
@@ -315,7 +333,8 @@ void set_up()
     bad = indexes_with(FAR);
     stream = new_stream();
     load(prepare, finish, bystander, follower, ops::shift<float>, gather, scatter, pick_from_rows,
-         read_cache, take_and_clear, copy_row, check_range, too_wide, wait_for_flag);
+         read_cache, take_and_clear, copy_row, check_range, too_wide, wait_for_flag, scatter_wide,
+         finish_overlapped);
 }
 
 template <class Work> void between_sound_kernels(Work work)
@@ -382,6 +401,26 @@ void captured()
     CHECK(cudaMemcpyAsync(good, bad, THREADS * sizeof(long), cudaMemcpyDeviceToDevice, stream));
     launch_graph(exec);
     launch_graph(exec);
+}
+
+void wide()
+{
+    between_sound_kernels([] { scatter_wide<<<100, THREADS, 0, stream>>>(good, bad, out); });
+}
+
+void widegraph() { launch_graph(instantiate(capture(stream, wide))); }
+
+void overlapped()
+{
+    cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t configuration = {1, THREADS, 0, stream, &overlap, 1};
+    launch_graph(instantiate(capture(stream, [&] {
+        between_sound_kernels([&] {
+            scatter_wide<<<100, THREADS, 0, stream>>>(good, bad, out);
+            CHECK(cudaLaunchKernelEx(&configuration, finish_overlapped, out));
+        });
+    })));
 }
 
 void branches()
@@ -546,7 +585,8 @@ const std::map<std::string, void (*)()> CASES = {
     {"pooled", pooled},     {"cache", cache},           {"mapped", mapped},
     {"freed", freed},       {"assert", assertion},      {"overwritten", overwritten},
     {"refused", refused},   {"spin", spin},             {"destroyed", destroyed},
-    {"unchecked", unchecked},
+    {"unchecked", unchecked}, {"wide", wide},           {"widegraph", widegraph},
+    {"overlapped", overlapped},
 };
 }
 

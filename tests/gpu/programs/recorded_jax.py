@@ -1,7 +1,7 @@
-"""JAX programs for the recorder. `# NAME launch` and `# NAME fault` mark the lines to be named.
+"""JAX programs for the recorder. `# NAME launch` marks the line to be named.
 
 XLA clamps a gather's indexes and drops a scatter's bad ones, even with `promise_in_bounds`, so the
-guilty kernel is written in Pallas, which checks nothing.
+guilty kernel is written in Pallas, which checks nothing. Its cubin has no line information.
 """
 
 import os
@@ -24,7 +24,7 @@ FAR_ROW = 1 << 29  # 256 GiB into the table
 def lookup_rows(table, rows, out):
     i = pallas.program_id(0)
     row = rows[i]
-    out[i, :] = table[row, :]  # index fault
+    out[i, :] = table[row, :]
 
 
 def layers(x, weight):

@@ -257,12 +257,6 @@ static const char *why_unwatched(const struct Trial *trial, bool is_run_once)
     return is_run_once && may_wait_for_the_host() ? "user-event" : NULL;
 }
 
-static word guard_on(word context, word device, const struct Launch *launch)
-{
-    bool on_cpu = launch->device && ((struct Device *)at(launch->device))->is_cpu;
-    return on_cpu && has_guard_pages(context, device) ? fence.edge : GUARD_CANARY;
-}
-
 // On a CPU the launch itself would write on the program's heap, which may end it before a canary is
 // compared.
 static void judge_before_the_launch(word event, int status, void *data)
@@ -284,7 +278,8 @@ static word try_and_launch(struct Trial *trial, struct Call *call,
                           .awaited = pointer(args[WAIT_LIST])};
     word context = 0, event = 0, result = 0;
     (void)CL_GET(clGetCommandQueueInfo, context, chain.queue, CONTEXT);
-    word guard = guard_on(context, device, &trial->launch);
+    bool on_cpu = trial->launch.device && ((struct Device *)at(trial->launch.device))->is_cpu;
+    word guard = on_cpu && has_guard_pages(context, device) ? fence.edge : GUARD_CANARY;
     trial->rounds = guard == GUARD_END && fence.both_edges && !is_run_once ? 2 : 1;
     word unset = trial->pending.done = cl.clCreateUserEvent(context, NULL);
     bool has_copies = unset && make_copies(trial, &chain, context, guard, alignment_for(described));
@@ -300,7 +295,7 @@ static word try_and_launch(struct Trial *trial, struct Call *call,
     if (end)
         cl.clRetainEvent(end);
     settle_pending(&trial->pending, end, is_void); // from here on, another thread may free it
-    if (!is_void && !is_run_once && guard != GUARD_CANARY)
+    if (!is_void && !is_run_once && on_cpu)
         cl.clSetEventCallback(end, 0, judge_before_the_launch, NULL);
     if (event && is_run_once) {
         *(word *)pointer(args[EVENT]) = event;

@@ -33,7 +33,8 @@ def check(
     if not probe.__qualname__.isidentifier():
         raise ValueError(f"the probe of {name} must be a function at the top level of its file")
     apis = tuple(map(Backend, backends))
-    return Check(name, purpose, (Step(probe),), judge, Level(level), Scope(scope), apis)
+    steps = (Step(probe),)
+    return Check(name, purpose, steps, judge, Level(level), Scope(scope), apis, streams=True)
 
 
 def warned(

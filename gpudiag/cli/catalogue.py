@@ -33,11 +33,12 @@ def _as_json(check: Check) -> dict[str, object]:
 @naming.argument
 @naming.plugin
 @options.text_or_json
-def command(patterns: tuple[str, ...], catalogue: tuple[Check, ...], format_name: str) -> int:
+def command(patterns: tuple[str, ...], added: tuple[Check, ...], format_name: str) -> int:
     """List the checks, each with its lowest level, its APIs and its purpose.
 
     PATTERN is a check, a family or a glob.
     """
+    catalogue = naming.every_check(added)
     try:
         names = {c.name for pattern in patterns or ["*"] for c in matching(catalogue, pattern)}
     except BadPattern as error:

@@ -127,7 +127,7 @@ def command(
     python: str | None,
     node_name: str | None,
     exit_codes: str,
-    catalogue: tuple[Check, ...],
+    added: tuple[Check, ...],
     site: config.Config,
     delivery: Delivery,
 ) -> int:
@@ -140,16 +140,22 @@ def command(
     source = click.get_current_context().get_parameter_source
     if level == Level.GATE and source("duration") is not ParameterSource.COMMANDLINE:
         duration = None  # a gate takes seconds, whatever the configuration says
-    checks = naming.select_checks(
-        catalogue, patterns, Level(level), provoke=provoke, duration=duration, deadline=deadline
-    )
-    if partner and not any(check.name == "link.collective" for check in checks):
-        raise click.UsageError("--partner is for link.collective, which is not among these checks.")
+
+    def select_checks() -> tuple[Check, ...]:
+        checks = naming.select_checks(
+            added, patterns, Level(level), provoke=provoke, duration=duration, deadline=deadline
+        )
+        if partner and not any(check.name == "link.collective" for check in checks):
+            message = "--partner is for link.collective, which is not among these checks."
+            raise click.UsageError(message)
+        return checks
+
     if source("devices") is ParameterSource.COMMANDLINE is not source("backend"):
         backend = None  # the command line wins over the configuration
     request = Request(
         command=running.command_line(),
-        checks=checks,
+        checks=(),
+        select_checks=select_checks,
         node=node_name,
         seed=seed,
         hang_timeout=hang_timeout,

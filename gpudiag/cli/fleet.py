@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from gpudiag.checks.catalogue import CATALOGUE
 from gpudiag.cli import options, running, terminal
 from gpudiag.cli import patterns as naming
 from gpudiag.cli.delivery import Delivery
@@ -137,9 +136,7 @@ def command(
         inherited = () if patterns else earlier.get("patterns", ())
         line, patterns = (*line, *_as_options(taken), *inherited), patterns or inherited
     level, duration = Level(for_check["level"]), for_check["duration"] or 0
-    naming.select_checks(
-        CATALOGUE, patterns, level, provoke=False, duration=duration, deadline=deadline
-    )
+    naming.select_checks((), patterns, level, provoke=False, duration=duration, deadline=deadline)
     from gpudiag.fleet.ray import Ray
     from gpudiag.fleet.scheduler import NodeJob
     from gpudiag.fleet.slurm import Slurm

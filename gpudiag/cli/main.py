@@ -7,6 +7,11 @@ from typing import NoReturn
 from gpudiag.cli import INTERRUPTED
 from gpudiag.host import ctrl_c
 
+_SLOW_TO_IMPORT = [
+    f"gpudiag.checks.{name}"
+    for name in ("access.compaction", "launch.limits", "memory.patterns", "compute.units")
+]
+
 
 def _head_start(arguments: list[str]) -> None:
     """Start the first workers now, so that their imports overlap ours: most of a short run."""
@@ -14,12 +19,12 @@ def _head_start(arguments: list[str]) -> None:
     if arguments[:1] == ["check"] and sys.platform == "linux" and not wants_help:
         from gpudiag.workers.spawn import head_start
 
-        probe = "gpudiag.engine.listing_probe"
-        for_cuda = "gpudiag.backends.cuda.context", "cuda.bindings.driver", "numpy.random"
-        head_start("setup.list-cuda", probe, *for_cuda)
-        head_start("setup.list-opencl", probe, "gpudiag.backends.opencl.listing")
-        head_start("setup.list-nvml", probe, "pynvml")
-        head_start("setup.driver", "gpudiag.checks.catalogue")
+        probe, checks = "gpudiag.engine.listing_probe", "gpudiag.checks.catalogue"
+        for_cuda = probe, "gpudiag.backends.cuda.context", "cuda.bindings.driver"
+        head_start("setup.list-cuda", for_cuda, then=["numpy.random", *_SLOW_TO_IMPORT])
+        head_start("setup.list-opencl", [probe, "gpudiag.backends.opencl.listing"])
+        head_start("setup.list-nvml", [probe, "pynvml"], then=[checks])
+        head_start("setup.driver", [checks])
 
 
 def main() -> NoReturn:

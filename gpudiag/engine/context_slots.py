@@ -15,16 +15,12 @@ _BYTES_PER_CONTEXT = 1 << 30
 _ROOM = 4  # contexts
 
 
-def _most_workers() -> int:
-    return max(MOST_WORKERS, usable_cpus())
-
-
 def _slots_on(device: Device) -> int:
     if device.kind is DeviceKind.CPU:
         return 4
     if device.free_bytes is None:
         return 3
-    return max(1, min(_most_workers(), device.free_bytes // _BYTES_PER_CONTEXT))
+    return max(1, device.free_bytes // _BYTES_PER_CONTEXT)
 
 
 class ContextSlots:
@@ -32,7 +28,7 @@ class ContextSlots:
 
     def __init__(self, devices: Iterable[Device]) -> None:
         self._sizes = {device.physical_id: _slots_on(device) for device in devices}
-        self._free = {**self._sizes, HOST: _most_workers()}
+        self._free = {**self._sizes, HOST: max(MOST_WORKERS, usable_cpus())}
         self._changed = asyncio.Event()
 
     def size(self, device: Device) -> int:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gpudiag.backends.listing import Listing
@@ -40,8 +41,11 @@ class Discovery:
         self._listings: dict[str, Listing] = {}
         self._failures: dict[str, _ListingFailure] = {}
 
-    async def run(self) -> None:
-        await asyncio.gather(*map(self._ask, self._names))
+    async def run(self, meanwhile: Callable[[], None]) -> None:
+        async def once_all_are_asked() -> None:
+            meanwhile()
+
+        await asyncio.gather(*map(self._ask, self._names), once_all_are_asked())
 
     def _bench(self, name: str, icd: str | None = None) -> Bench:
         folder, few = self._pool.new_folder(), not self._request.needs_streams
@@ -58,8 +62,7 @@ class Discovery:
         else:
             self._listings[name] = Listing(note=outcome.summary, error=detail)
             self._failures[name] = _ListingFailure(outcome, attempt, time.monotonic() - started)
-        reusable = name == Backend.CUDA or (name == NVML and self._request.looks_around)
-        if reusable and worker and not outcome:
+        if name in (Backend.CUDA, NVML) and worker and not outcome:
             self._pool.keep_spare(name, worker, attempt)
         else:
             self._pool.release_soon(worker, attempt)

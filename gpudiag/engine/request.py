@@ -1,6 +1,6 @@
 """A request to the engine."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -28,6 +28,8 @@ class Review(Protocol):
 class Request:
     command: tuple[str, ...]
     checks: tuple[Check, ...]
+    # In place of checks. Importing them takes as long as listing the devices, so the two overlap.
+    select_checks: Callable[[], tuple[Check, ...]] | None = None
     task: "Task | None" = None  # in place of checks
     review: Review | None = None
     node: str | None = None  # in place of the host's name
@@ -51,11 +53,9 @@ class Request:
 
     @property
     def needs_streams(self) -> bool:
-        return any(check.streams for check in self.checks)
-
-    @property
-    def looks_around(self) -> bool:
-        return any(check.isolation is Isolation.AROUND for check in self.checks)
+        """In the shared workers, which may start before the checks are known."""
+        shared = (check for check in self.checks if check.isolation is Isolation.SHARED)
+        return bool(self.select_checks) or any(check.streams for check in shared)
 
     @property
     def asked_for(self) -> tuple[Backend, ...]:

@@ -32,7 +32,7 @@ from gpudiag.workers.pool import WorkerPool
 
 
 def run(request: Request, interruption: Interruption, progress: ProgressListener) -> Report:
-    """Run the request. Raises UnknownDevice; every other failure goes into the report."""
+    """Failures go into the report, except UnknownDevice and those of `select_checks`."""
     try:
         scratch = folders.make_scratch(os.environ)
     except folders.NoScratch as error:
@@ -78,7 +78,7 @@ class _Run:
         return self.report(results, gaps)
 
     async def _work(self) -> None:
-        await self._discovery.run()
+        await self._discovery.run(meanwhile=self._select_checks)
         self._chosen = self._choose(self._discovery.devices())
         if self._request.review:
             self._request.review.start(self._discovery.devices())
@@ -99,6 +99,10 @@ class _Run:
         )
         await self._scheduler.run()
         await self._pool.shutdown()
+
+    def _select_checks(self) -> None:
+        if select := self._request.select_checks:
+            self._request = replace(self._request, checks=select())
 
     def _choose(self, devices: Sequence[Device]) -> list[Device]:
         if not self._request.devices:

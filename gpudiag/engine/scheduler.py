@@ -246,7 +246,7 @@ class Scheduler:
 
     def _bench(self, job: Job) -> Bench:
         is_shared = job.check.isolation is Isolation.SHARED
-        all_queues = self._request.needs_streams if is_shared else job.check.scope is Scope.ALL
+        all_queues = self._request.needs_streams if is_shared else job.check.streams
         return Bench(
             check=job.check.name,
             seed=self._request.seed,

@@ -65,15 +65,13 @@ def _entry_points() -> Iterable[Any]:
     return ()
 
 
-def extend(catalogue: Sequence[Check], files: Sequence[str]) -> tuple[Check, ...]:
-    checks = list(catalogue)
+def load(files: Sequence[str]) -> tuple[Check, ...]:
+    """Return the checks of the installed plugins, and of these files."""
+    checks: list[Check] = []
     for entry in _entry_points():
         with _loading(entry.value):
             checks += _checks_of(entry.load())
     for path in dict.fromkeys(map(os.path.abspath, files)):
         with _loading(path):
             checks += [replace(check, file=path) for check in _checks_of(import_file(path))]
-    names = [check.name for check in checks]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise BadPlugin(f"Two checks are called {twice}; rename the plugin's.")
     return tuple(checks)

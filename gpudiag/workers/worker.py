@@ -1,9 +1,11 @@
 """A worker: runs the probes that it is sent, until there are no more orders."""
 
 import contextlib
+import functools
 import importlib
 import json
 import os
+import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -38,7 +40,7 @@ _UNSET_VARIABLES = (
 )
 
 
-def main(parent: int, orders: int, answers: int, preload: list[str]) -> None:
+def main(parent: int, orders: int, answers: int, first: list[str], then: list[str]) -> None:
     die_with_parent()
     if os.getppid() != parent:  # the parent died before the line above took effect
         os._exit(1)
@@ -49,12 +51,14 @@ def main(parent: int, orders: int, answers: int, preload: list[str]) -> None:
     for name in _UNSET_VARIABLES:
         os.environ.pop(name, None)
     os.environ.update(_SET_VARIABLES)
-    for module in preload:
-        with contextlib.suppress(ImportError):  # the probe that needs it reports the error
-            importlib.import_module(module)
+    _preload(first)
+    importing = threading.Thread(target=_preload, args=(then,), daemon=True)
+    if then:
+        with contextlib.suppress(RuntimeError):  # the host allows no more threads
+            importing.start()
 
-    def send(message: Breadcrumb | Answer) -> None:
-        data = memoryview(line(message))
+    def send(message: bytes) -> None:
+        data = memoryview(message)
         while data:
             data = data[os.write(answers, data) :]
 
@@ -65,17 +69,30 @@ def main(parent: int, orders: int, answers: int, preload: list[str]) -> None:
             order = decode(Order, json.loads(text))
             if number == 0:
                 _isolate(order)
-            breadcrumbs.start(lambda call, place: send(Breadcrumb(call, place)))
-            send(_answer(order, environ))
-    send(Breadcrumb(AT_EXIT, ""))
+            elif importing.is_alive():
+                importing.join()
+            breadcrumbs.start(lambda call, place: send(_breadcrumb(call, place)))
+            send(line(_answer(order, environ)))
+    send(_breadcrumb(AT_EXIT, ""))
+
+
+def _preload(modules: list[str]) -> None:
+    for module in modules:
+        with contextlib.suppress(ImportError):  # the probe that needs it reports the error
+            importlib.import_module(module)
+
+
+@functools.lru_cache(16)  # a probe repeats a few calls thousands of times
+def _breadcrumb(call: str, place: str) -> bytes:
+    return line(Breadcrumb(call, place))
 
 
 def _isolate(order: Order) -> None:
     os.environ.update(TMPDIR=order.bench.scratch, GPUDIAG_CACHE_DIR=order.own_cache)
     if order.bench.few_queues:
         # Setting up 8 hardware queues, the default, is half the cost of a CUDA context, and the
-        # driver makes contexts one at a time. The stream checks keep the default.
-        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "2")
+        # driver makes contexts one at a time. Checks that run streams side by side keep them.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
     if order.bench.icd:
         icds.load_only(order.bench.icd)
     private.redirect(order.bench.caches)

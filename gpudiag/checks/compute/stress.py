@@ -129,4 +129,5 @@ CHECK = Check(
     quiet=True,
     hardware=True,
     timed=True,
+    streams=True,
 )

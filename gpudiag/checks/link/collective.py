@@ -122,6 +122,7 @@ CHECK = Check(
     (Step(probe, on_each_device=True, may_crash_at=IN_NCCL),),
     judge,
     scope=Scope.ALL,
+    streams=True,
     fewest_devices=2,
     backends=(Backend.CUDA,),
     isolation=Isolation.ALONE,

@@ -108,6 +108,7 @@ CHECK = Check(
     judge,
     level=Level.DEEP,
     scope=Scope.ALL,
+    streams=True,
     isolation=Isolation.ALONE,
     contexts=2,
     hardware=True,

@@ -44,5 +44,6 @@ CHECK = Check(
     (Step(probe, may_crash_at=STARTING),),
     judge,
     backends=(Backend.CUDA,),
+    streams=True,
     company=user_libraries.COMPANY,
 )

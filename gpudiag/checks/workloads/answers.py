@@ -1,5 +1,7 @@
 """Host references for the kernels of units.cl. Array axes are (round, lane)."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,20 @@ from gpudiag.checks.workloads.patterns import SPREAD, scramble, stir
 
 U32, U64 = np.uint32, np.uint64
 _WARP = 32
+_ROUNDS_AT_ONCE = 2 * _WARP  # so that the temporaries stay in the cache
+Answer = Callable[[Any, int], Any]
+
+
+def _in_batches(answer: Answer) -> Answer:
+    """For an answer that is a sum over the rounds."""
+
+    @functools.wraps(answer)
+    def summed(seeds: Any, rounds: int) -> Any:
+        firsts = np.arange(0, rounds, _ROUNDS_AT_ONCE, dtype=U32)
+        counts = np.minimum(rounds - firsts, _ROUNDS_AT_ONCE).tolist()
+        return sum(map(answer, seeds + firsts[:, None] * SPREAD, counts))
+
+    return summed
 
 
 def _draw(seeds: Any, rounds: int) -> tuple[Any, Any, Any]:
@@ -26,6 +42,7 @@ def _popcount(x: Any) -> Any:
     return x * U32(0x01010101) >> U32(24)
 
 
+@_in_batches
 def integer(seeds: Any, rounds: int) -> Any:
     x, y, z = _draw(seeds, rounds)
     high = (x.astype(U64) * y >> U64(32)).astype(U32)
@@ -37,10 +54,13 @@ def integer(seeds: Any, rounds: int) -> Any:
 
 def _scaled(x: Any, product: Any, addend: Any, exponent: Any, kind: Any) -> Any:
     """Compute in integers, so that the answer does not depend on the host's floating point."""
-    whole = np.where(x & 1, -product, product) + addend
-    return np.ldexp(whole.astype(kind), exponent)
+    whole = product * (1 - 2 * (x & 1).astype(product.dtype)) + addend
+    limits = np.finfo(kind)
+    power_of_two = (exponent.astype(product.dtype) + (limits.maxexp - 1) << limits.nmant).view(kind)
+    return whole.astype(kind) * power_of_two
 
 
+@_in_batches
 def fp32(seeds: Any, rounds: int) -> Any:
     x, y, z = _draw(seeds, rounds)
     bits = 4 + (z & 15)
@@ -50,6 +70,7 @@ def fp32(seeds: Any, rounds: int) -> Any:
     return _summed(r ^ x)
 
 
+@_in_batches
 def fp64(seeds: Any, rounds: int) -> Any:
     x, y, z = _draw(seeds, rounds)
     bits = (10 + (z & 31)).astype(U64)
@@ -74,14 +95,15 @@ def atomics(seeds: Any, rounds: int) -> Any:
     return stir(_cells(x % lanes, y)) + _cells(x // lanes % lanes, z)
 
 
+@_in_batches
 def shuffle(seeds: Any, rounds: int) -> Any:
     x, y, z = (each.reshape(rounds, -1, _WARP) for each in _draw(seeds, rounds))
     lane, by = np.arange(_WARP), np.arange(rounds)[:, None, None] % _WARP
+    warps = np.arange(0, x.size, _WARP).reshape(rounds, -1, 1)
 
     def taken(values: Any, source: Any) -> Any:
         """A lane whose source is outside the warp keeps its own value."""
-        source = np.where((source >= 0) & (source < _WARP), source, lane)
-        return np.take_along_axis(values, np.broadcast_to(source, values.shape), axis=2)
+        return values.take(warps + np.where((source >= 0) & (source < _WARP), source, lane))
 
     r = stir(taken(x, y & 31))
     for values, source in ((y, lane ^ by), (z, lane - by), (x, lane + by)):

@@ -81,9 +81,9 @@ class Chain:
             self.advance(stream, steps)
             stream.synchronize()
             took = clock() - started
-            if took >= 0.003 or steps >= MOST_STEPS:
+            if took >= 0.003 or steps == MOST_STEPS:
                 return max(1, min(MOST_STEPS, int(steps * seconds / took)))
-            steps *= 4
+            steps = min(MOST_STEPS, int(steps * 0.004 / max(took, 0.00025)))
 
 
 def works(context: Context, rng: random.Random) -> bool:

@@ -31,13 +31,14 @@ def random_words(key: int, nbytes: int) -> Any:
     return vectors.reshape(-1)
 
 
-def differences(expected: Any, found: Any) -> Errors:
-    wrong = expected != found
-    words: list[WrongWord] = []
-    start = 0
-    count = int(np.count_nonzero(wrong))
-    while len(words) < min(count, LOGGED):
-        at = start + int(wrong[start:].argmax())
-        words.append(WrongWord(4 * at, int(expected[at]), int(found[at])))
-        start = at + 1
+def differences(expected: Any, found: Any, *, inverted: bool = False) -> Errors:
+    """With `inverted`, what is found should be the inverse of `expected`."""
+    count, words, step = 0, list[WrongWord](), 4 * _VECTORS_AT_ONCE
+    for start in range(0, len(expected), step):
+        right, seen = expected[start : start + step], found[start : start + step]
+        right = ~right if inverted else right
+        places = np.flatnonzero(right != seen)
+        count += len(places)
+        for at in places[: LOGGED - len(words)].tolist():
+            words.append(WrongWord(4 * (start + at), int(right[at]), int(seen[at])))
     return Errors(count, tuple(words))

@@ -21,7 +21,7 @@ class RoundTrip:
         self.stream, self._buffer, self._pinned = stream, buffer, pinned
         self._pattern = Pattern.random(rng)
         self._words = random_words(self._pattern.key, buffer.nbytes)
-        self._host_is_right = False
+        self._on_host: Pattern | None = None  # the pattern or its inverse, if that is known
         self.region, self.host = (
             Region(context, [buffer], stream),
             np.frombuffer(pinned.view, np.uint32),
@@ -33,19 +33,25 @@ class RoundTrip:
     def download(self) -> None:
         self.stream.download(self._pinned, self._buffer)
 
+    def _known_on_host(self) -> Pattern:
+        if not self._on_host:
+            self.host[:], self._on_host = self._words, self._pattern
+        return self._on_host
+
     def prepare_upload(self) -> None:
-        if not self._host_is_right:
-            self.host[:], self._host_is_right = self._words, True
-        self.region.expect(self._pattern)
+        self.region.expect(self._known_on_host())
 
     def prepare_download(self) -> None:
-        np.invert(self._words, out=self.host)
-        self._host_is_right = False
-        self.region.fill(self._pattern)
+        """Each download must change every bit on the host, so that a lost one shows."""
+        self.region.fill(~self._known_on_host())
+        self._on_host = None
 
     def errors_on_the_host(self) -> Errors:
         self.stream.synchronize()
-        return differences(self._words, self.host)
+        sent = self.region.holds
+        errors = differences(self._words, self.host, inverted=sent != self._pattern)
+        self._on_host = None if errors else sent
+        return errors
 
     def verified_upload(self, fault_hook: FaultHook = lambda: None) -> Errors:
         self.prepare_upload()
@@ -61,7 +67,7 @@ class RoundTrip:
 
     def flip_on_the_host(self, address: int, *, flip: int) -> None:
         self.host[address // 4] ^= np.uint32(flip)
-        self._host_is_right = False
+        self._on_host = None
 
 
 @contextlib.contextmanager

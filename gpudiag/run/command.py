@@ -29,8 +29,8 @@ AFTER_A_FAULT_S = 10.0  # for the program to end by itself; a pool waits for eve
 _TO_END_S, _TO_DIE_S, _TO_TELL_S, _TO_DRAIN_S = 5.0, 2.0, 0.3, 10.0
 _FIRST_LOOK_S, _FOR_HELPERS_S = 0.005, 1.0
 # Between two looks at the processes: the usual seconds, and the least as a multiple of a look's.
-# Under the fence, a process without the recorder must be seen while it has a driver loaded.
-_PAUSES, _PAUSES_UNDER_THE_FENCE = (1.0, 50), (0.03, 6)
+# Under --fence and --nan, a process without the recorder must be seen while it has a driver loaded.
+_PAUSES, _SHORT_PAUSES = (1.0, 50), (0.03, 6)
 
 
 class Stop(Enum):
@@ -50,7 +50,7 @@ class CommandResult:
     oom_kills: int = 0  # in our control group, while it ran
     outputs: list[relay.Spool] = field(default_factory=list)  # stderr first
     loaded: LoadedLibraries = field(default_factory=LoadedLibraries)
-    left_running: list[str] = field(default_factory=list)  # under the fence: their names
+    left_running: list[str] = field(default_factory=list)  # under --fence and --nan: their names
     monitor: RecorderMonitor | None = None  # of the recorder
 
     @property
@@ -133,7 +133,7 @@ class _Supervision:
         self.ran.oom_kills = cgroups.oom_kills(host) - kills
         if self.ran.monitor:
             self.ran.monitor.finish()
-        if self._watch.fence and self._child and not self.ran.stopped:
+        if self._watch.examines_launches and self._child and not self.ran.stopped:
             self._note_what_is_left()
         for channel in self._channels:
             patience = _TO_DRAIN_S if self.ran.stopped or self.ran.signalled else math.inf
@@ -162,7 +162,7 @@ class _Supervision:
     def _wait(self, deadline: float) -> None:
         pause, look_at, reason = _FIRST_LOOK_S, 0.0, Stop.TIMEOUT
         monitor = self.ran.monitor
-        longest, rest = _PAUSES_UNDER_THE_FENCE if self._watch.fence else _PAUSES
+        longest, rest = _SHORT_PAUSES if self._watch.examines_launches else _PAUSES
         poll_at = time.monotonic() + monitor.interval if monitor else math.inf
         while not self._has_ended():
             if monitor and time.monotonic() >= poll_at:

@@ -1,6 +1,6 @@
 """Where the fence found nothing: how much it watched, and what it could not."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpudiag.host.symbols import short_name
@@ -32,22 +32,6 @@ _UNWATCHED = {
     "nothing": (
         "No process launched a kernel through CUDA or OpenCL, with the recorder loaded.",
         f"The program must be linked dynamically, and keep LD_PRELOAD. {_OR}",
-    ),
-    "not-python": (  # the code is older than the fence for other languages
-        "{} used a GPU driver without the recorder, which serves the fence.",
-        f"Keep LD_PRELOAD and GPUDIAG_WATCH in that program's environment. {_OR}",
-    ),
-    "nested": (
-        "The command ran another `gpudiag run`, whose processes this one could not watch.",
-        "Give --fence to the inner one.",
-    ),
-    "left-running": (
-        "The command left processes running ({}), which were not watched from then on.",
-        "Have the command wait for them, or stop them.",
-    ),
-    "forked": (
-        "A process launched kernels after it was forked from one that had used the driver.",
-        'Start it afresh, as multiprocessing\'s "spawn" does.',
     ),
     "unsupported": (
         "The program may count on memory as it is without the fence. Its output says: {}",
@@ -140,15 +124,17 @@ def metrics(totals: FenceTotals) -> dict[str, Metric]:
     }
 
 
-def judge(totals: FenceTotals, fence: FenceSettings, loaded: LoadedLibraries) -> Outcome:
+def judge(
+    totals: FenceTotals, fence: FenceSettings, loaded: LoadedLibraries, escaped: Sequence[Finding]
+) -> Outcome:
     counts, notes, figures = totals.counts, dict(totals.notes), metrics(totals)
     launches = counted(counts["launches"], "launch", "launches")
-    if not (counts["launches"] or notes.keys() & _UNWATCHED.keys()):
+    if not (counts["launches"] or escaped or notes.keys() & _UNWATCHED.keys()):
         notes["nothing"] = set()
     elif counts["passed_through"] and not (counts["allocations"] or "no-mapping" in notes):
         notes["all-foreign"] = set()
     warnings = _findings(notes, _WEAKENED, loaded)
-    if unwatched := _findings(notes, _UNWATCHED, loaded):
+    if unwatched := [*escaped, *_findings(notes, _UNWATCHED, loaded)]:
         said = "nothing was watched"
         if counts["launches"] and counts["allocations"]:
             said = f"not all was watched; no bad access in the {launches} that it saw"

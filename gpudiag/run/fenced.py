@@ -4,14 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpudiag.explain.diagnosis import Diagnosis, of_advice
-from gpudiag.inject.files import NESTED
 from gpudiag.knowledge import error_codes
 from gpudiag.knowledge.advice import Advice
 from gpudiag.model.result import Blame, Finding, Status
 from gpudiag.probe.outcome import Outcome, failed, warned
 from gpudiag.recording.fence import FAULTS, FenceTotals
 from gpudiag.recording.process import C
-from gpudiag.run import capture, coverage, fence_faults, findings, localize, logs, races, recorded
+from gpudiag.run import (
+    capture,
+    coverage,
+    escapes,
+    fence_faults,
+    findings,
+    localize,
+    logs,
+    races,
+    recorded,
+)
 from gpudiag.run.incident import Trouble
 from gpudiag.run.localize import Localized
 from gpudiag.run.observed import Observed
@@ -74,9 +83,6 @@ def _totals(run: RecordedRun) -> FenceTotals:
     totals = recordings.fence_totals
     notes = {
         "cut-short": {""} if ran.stopped and totals.counts["launches"] else None,
-        "not-python": {*ran.loaded.without_recorder},
-        "left-running": {*ran.left_running},
-        "nested": {""} if (recordings.folder / NESTED).exists() else None,
         "no-record": {""} if recordings.some_are_missing else None,
         "unsupported": {logs.blames_the_fence(ran.outputs)} - {""} if run.failed else None,
         "unplaced": {""} if run.failure_class == "illegal-access" else None,
@@ -87,7 +93,8 @@ def _totals(run: RecordedRun) -> FenceTotals:
 
 def _coverage(run: RecordedRun, totals: FenceTotals) -> Outcome:
     assert run.settings.fence
-    covered = coverage.judge(totals, run.settings.fence, run.ran.loaded)
+    escaped = escapes.findings(run, "--fence")
+    covered = coverage.judge(totals, run.settings.fence, run.ran.loaded, escaped)
     writes = findings.in_padding(list(fence_faults.writes_in_padding(run.monitor.recordings.all)))
     if writes and covered.status is Status.PASS:
         said = "a write into a buffer's padding"

@@ -90,7 +90,7 @@ class RecorderMonitor:
         """Whether a kernel has faulted under the fence, or gpudiag has ended a process."""
         if self._settings.nan and any(self.recordings.folder.glob(f"*.{NAN_FOUND}")):
             return True
-        if not ((self._settings.fence or self._settings.nan) and self.recordings.all):
+        if not (self._settings.examines_launches and self.recordings.all):
             return False
         from gpudiag.recording import fence
 

@@ -40,7 +40,9 @@ def _given(counts: Sequence[NanCounts], opencl: FenceTotals) -> Finding | None:
     return Finding("nan-given", Blame.UNKNOWN, message, _FIND_ITS_SOURCE, sites[0].name)
 
 
-def judge(counts: Sequence[NanCounts], opencl: FenceTotals, launches: int) -> Outcome:
+def judge(
+    counts: Sequence[NanCounts], opencl: FenceTotals, launches: int, escaped: Sequence[Finding]
+) -> Outcome:
     """`launches` are all that the recorder has seen."""
     figures = metrics(counts, opencl, launches)
     operations, unwatched = (int(each or 0) for each in figures.values())
@@ -51,8 +53,10 @@ def judge(counts: Sequence[NanCounts], opencl: FenceTotals, launches: int) -> Ou
     if unwatched:
         said += f"; unwatched, for lack of types: {counted(unwatched, 'launch', 'launches')}"
     if given := _given(counts, opencl):
-        return warned(given, **figures)
-    if troubles := sorted({each.trouble for each in counts} - {""}):
+        return warned(given, *escaped, **figures)
+    if escaped:
+        outcome = blocked(f"not all was watched; {said}", *escaped)
+    elif troubles := sorted({each.trouble for each in counts} - {""}):
         outcome = blocked(f"some operations could not be tested: {first_of(troubles, 1)}")
     elif {"cut-short", "still-running"} & {*opencl.notes} or not all(e.is_finished for e in counts):
         outcome = blocked(f"a process ended before its last operations were tested; {said}")

@@ -11,7 +11,15 @@ from gpudiag.replay import probes, wording
 from gpudiag.replay.defect import LAUNCH, Defect, Proof
 from gpudiag.replay.protocol import LaunchRequest
 from gpudiag.replay.session import ReplaySession
-from gpudiag.run import capture, localize, nan_coverage, nan_findings, nan_records, torch_replay
+from gpudiag.run import (
+    capture,
+    escapes,
+    localize,
+    nan_coverage,
+    nan_findings,
+    nan_records,
+    torch_replay,
+)
 from gpudiag.run.localize import Localized
 from gpudiag.run.nan_records import FirstNan
 from gpudiag.run.observed import Observed
@@ -57,7 +65,7 @@ def results(run: RecordedRun, replayer: Replayer) -> Observed:
     counts = nan_records.counts(recordings.folder)
     seen = counts, recordings.fence_totals, recordings.counts["launches"]
     if not (first := nan_records.first(recordings.folder, recordings.all)):
-        return Observed({"nan": nan_coverage.judge(*seen)})
+        return Observed({"nan": nan_coverage.judge(*seen, escapes.findings(run, "--nan"))})
     nan, captured = _replay(*first, replayer)
     compared = replayer.comparisons[0] if replayer.comparisons else None
     finding = nan_findings.finding(nan, compared.blame if compared else Blame.CODE)

@@ -41,6 +41,11 @@ class RunSettings:
     unrecorded: str | None = None  # why the recorder cannot be used here
 
     @property
+    def examines_launches(self) -> bool:
+        """Whether a pass says that every launch was sound, so that no process may be missed."""
+        return bool(self.fence or self.nan)
+
+    @property
     def reads_back(self) -> bool:
         """Whether a process is held after a fault, so that its buffers can be read."""
         return bool(self.capture or self.fence)

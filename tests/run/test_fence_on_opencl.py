@@ -368,24 +368,6 @@ def test_a_read_and_a_write_have_different_fingerprints_and_name_their_test(watc
     assert findings[0]["test"] == "a.py::test[0]"
 
 
-@pytest.mark.parametrize(
-    ("escape", "code"),
-    [
-        ("subprocess.Popen(['sleep', '3'], stdout=-3, stderr=-3)", "left-running"),
-        ("subprocess.run([sys.executable, '-m', 'gpudiag', 'run', '--', 'true'])", "nested"),
-        (
-            "subprocess.run([sys.executable, '-c', 'import pyopencl, time; time.sleep(1)'], "
-            "env={'PYTHONPATH': '.'})",
-            "not-python",
-        ),
-    ],
-)
-def test_a_process_that_gets_away_blocks_the_result(fenced, escape, code):
-    done = fenced(f"import subprocess, sys; put(queue, (1,), None, y, np.int32(0)); {escape}")
-    assert done.finding()["code"] == f"unwatched-{code}"
-    assert "no bad access in the 1 launch that it saw" in done.result("run.fence")["summary"]
-
-
 def test_a_process_that_replaced_its_python_path_is_fenced(watch, gpudiag):
     (gpudiag.folder / "child.py").write_text(START + OVERRUN)
     done = watch(

@@ -87,8 +87,3 @@ def read(tree: Tree) -> tuple[tuple[Xid, ...], tuple[SXid, ...]]:
             count = of_switches[sxid].count + 1 if sxid in of_switches else 1
             of_switches[sxid] = SXid(*sxid, sequence, uptime_s, count)
     return tuple(of_gpus.values()), tuple(of_switches.values())
-
-
-def xids(tree: Tree) -> tuple[Xid, ...]:
-    """Return the GPUs' part of `read`."""
-    return read(tree)[0]

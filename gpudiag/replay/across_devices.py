@@ -114,7 +114,8 @@ def _without_an_odd_one(
             f"It fails the same way on {_names([own, *failing])}, so the code or its data does it."
         )
         return Comparison(said, Blame.CODE)
-    often = f"It fails in {own.failures} of {runs} on {own.device}"
+    share = f"{own.failures} of {runs}" if own.results[1:] else "its replay"
+    often = f"It fails in {share} on {own.device}"
     if others:
         said = (
             f"{often}, and never on {_names(others)}, which computes in another way. With one such "

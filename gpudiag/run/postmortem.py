@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
@@ -233,10 +234,11 @@ class Postmortem:
         ran, folder, diagnosis = self._ran, self._context.folder, self._diagnosis
         metrics: dict[str, Metric] = {"exit_code": ran.code}
         if ran.unstarted:
-            message = (
-                f"{self._context.settings.command[0]} cannot be run: {ran.unstarted.strerror}."
-            )
+            program = self._context.settings.command[0]
+            message = f"{program} cannot be run: {ran.unstarted.strerror}."
             action, mark = "Check its name, PATH and mode.", str(ran.unstarted.errno)
+            if program.endswith(".py") and os.path.isfile(program):
+                action = f"Name its interpreter: `gpudiag run -- python {shlex.quote(program)}`."
             finding = Finding("not-started", Blame.SETUP, message, action, mark)
             return Outcome(Status.FAIL, "it could not be started", (finding,), metrics)
         metrics["driver_log"] = "" if self._context.settings.fence else logs.driver_log(folder)

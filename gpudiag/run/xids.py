@@ -1,10 +1,10 @@
-"""The Xids that the NVIDIA driver logs while the command runs."""
+"""The Xids, and the fatal SXids of NVSwitches, that are logged while the command runs."""
 
 import os
 from dataclasses import replace
 
 from gpudiag.host import kernel_log, system
-from gpudiag.host.kernel_log import Xid
+from gpudiag.host.kernel_log import SXid, Xid
 from gpudiag.host.tree import Tree
 from gpudiag.model.device import Device
 from gpudiag.probe.outcome import Outcome, not_applicable, passed
@@ -14,13 +14,14 @@ class Xids:
     def __init__(self) -> None:
         self._tree = Tree(os.environ)
         self._before = self._read()
-        self.new: tuple[Xid, ...] = ()
+        self.new: tuple[Xid | SXid, ...] = ()
 
-    def _read(self) -> tuple[Xid, ...] | None:
+    def _read(self) -> tuple[Xid | SXid, ...] | None:
         try:
-            return kernel_log.xids(self._tree)
+            of_gpus, of_switches = kernel_log.read(self._tree)
         except OSError:
             return None
+        return *of_gpus, *(each for each in of_switches if each.fatal)
 
     def until_now(self) -> None:
         counts = {(each.number, each.slot): each.count for each in self._before or ()}
@@ -32,10 +33,17 @@ class Xids:
         )
 
     @property
+    def _of_gpus(self) -> tuple[Xid, ...]:
+        return tuple(each for each in self.new if isinstance(each, Xid))
+
+    @property
     def addresses(self) -> list[int]:
         """Only where one fault was logged: of several, any may be another process's."""
         told = [
-            each.address for each in self.new for _ in range(min(2, each.count)) if each.address
+            each.address
+            for each in self._of_gpus
+            for _ in range(min(2, each.count))
+            if each.address
         ]
         return [] if told[1:] else told
 
@@ -49,4 +57,6 @@ class Xids:
             return passed("no Xid was logged while it ran", xids=0)
         slots = {d.pci.partition(".")[0]: d.id for d in reversed(devices) if d.pci}
         uptime = system.uptime_s(self._tree)
-        return xid.judge(xid.XidLog((), uptime, slots), xid.XidLog(self.new, uptime, slots))
+        of_switches = tuple(each for each in self.new if isinstance(each, SXid)) or None
+        after = xid.XidLog(self._of_gpus, uptime, slots, of_switches)
+        return xid.judge(xid.XidLog((), uptime, slots), after)

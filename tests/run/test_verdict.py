@@ -104,6 +104,24 @@ def test_an_error_that_the_program_survives_is_no_failure(watch):
     assert (done.code, done.err, done.report["verdict"]) == (0, "", "pass")
 
 
+def test_a_fatal_sxid_during_the_run_is_the_hardwares_fault(watch, tmp_path):
+    (log := tmp_path / "root/dev/kmsg").parent.mkdir(parents=True)
+    log.touch()
+    switch = "nvidia-nvswitch2: SXid (PCI:0000:07:00.0)"
+    lines = f"3,1,1,-;{switch}: 12028, Non-fatal, x", f"3,2,2,-;{switch}: 20034, Fatal, Link 37"
+    script = 'printf "%s\\n" "$@" >> root/dev/kmsg; echo "CUDA error: unspecified launch failure"'
+    command = ["sh", "-c", f"{script}; exit 1", "sh", *lines]
+    done = watch(command, env={"GPUDIAG_SYSROOT": tmp_path / "root"})
+    assert [finding["code"] for finding in done.result("run.xid")["findings"]] == ["sxid-20034"]
+    assert done.cause == "gpu"
+
+
+def test_a_script_without_its_interpreter(watch, gpudiag):
+    (gpudiag.folder / "my train.py").touch()
+    action = watch(["my train.py"]).finding("run.command")["action"]
+    assert "-- python 'my train.py'" in action
+
+
 def test_only_new_xids_count(watch, tmp_path):
     (log := tmp_path / "root/dev/kmsg").parent.mkdir(parents=True)
     log.write_text("4,1,1,-;NVRM: Xid (PCI:0000:01:00): 48, old\n")

@@ -28,6 +28,20 @@ def has_tensor(bench: Bench, name: str) -> bool:
     return own == 90 if name == "wgmma" else own >= FIRST_WITH_TENSOR[name]
 
 
+def can_compile(bench: Bench, name: str) -> bool:
+    """mma.cu leaves FP8 out where NVRTC is too old for it."""
+    from gpudiag.checks.workloads.blocks import module_of
+
+    try:
+        if name == "fp8":
+            module_of(bench.context(), "mma.cu").kernel(name)
+    except DriverError as error:
+        if error.name != "CUDA_ERROR_NOT_FOUND":
+            raise
+        return False
+    return True
+
+
 def _on_every_sm(
     bench: Bench,
     file: str,
@@ -85,12 +99,9 @@ def probe_tensor(bench: Bench) -> Tally:
         made = inputs_for(rng, name, cancelling=False)
         return made.inputs, made.answers(2, _TENSOR_LAPS)
 
-    try:
-        return _on_every_sm(bench, file, name, work, 2, _TENSOR_LAPS)
-    except DriverError as error:
-        if name == "fp8" and error.name == "CUDA_ERROR_NOT_FOUND":
-            raise Absent("this GPU's FP8 needs NVRTC 12.4 or later") from error
-        raise
+    if not can_compile(bench, name):
+        raise Absent("this GPU's FP8 needs NVRTC 12.4 or later")
+    return _on_every_sm(bench, file, name, work, 2, _TENSOR_LAPS)
 
 
 def _spelt(name: str) -> str:

@@ -51,7 +51,8 @@ def probe_tensor(bench: Bench) -> tuple[PlantedFactor, ...]:
     from gpudiag.checks.workloads.grid import Grid
 
     context, rng, trials = bench.context(), bench.rng(), []
-    if not (names := [name for name in products.IN_BLOCKS if units.has_tensor(bench, name)]):
+    present = (name for name in products.IN_BLOCKS if units.has_tensor(bench, name))
+    if not (names := [name for name in present if units.can_compile(bench, name)]):
         raise Absent("the GPU's tensor cores, if any, have no TF32, FP8 or wgmma")
     for number in range(bench.options.places):
         name = names[number % len(names)]

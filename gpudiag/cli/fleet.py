@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 DEADLINES = {Level.GATE: 120.0, Level.STANDARD: 600.0, Level.DEEP: 3600.0}
 _FOR_PAIRS_S = 600.0
+_FOR_PAIRS_TOO = ("level", "max_memory", "seed", "hang_timeout")
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -90,6 +91,11 @@ def _words(text: str) -> tuple[str, ...]:
     help="Time limit for the whole run. [default: 120, 600 or 3600 by level, plus --duration, plus "
     "600 with --collective]",
 )
+@click.option(
+    "--hang-timeout",
+    type=options.seconds,
+    help="A driver call or a collective that takes this long has hung. [default: each node's own]",
+)
 @options.delivery_with_names
 def command(
     *,
@@ -114,12 +120,7 @@ def command(
     """
     if sys.platform != "linux":
         raise running.Unsupported("This runs on Linux only.")
-    if (partition or nodelist or srun_options) if engine == "ray" else address:
-        raise click.UsageError(
-            "--partition, --nodelist and --srun-option do not apply to --engine ray."
-            if engine == "ray"
-            else "--address needs --engine ray."
-        )
+    for_slurm = partition or nodelist or srun_options
     merger, only, line = Merger(), None, running.command_line()
     if rerun:
         add_files(merger, [rerun])
@@ -133,8 +134,18 @@ def command(
         for_check |= taken
         if earlier.get("collective") and not collective:
             collective, line = True, (*line, "--collective")
+        if earlier.get("engine") == "ray" and _is_unset("engine") and not for_slurm:
+            engine, line = "ray", (*line, "--engine=ray")
+            if earlier.get("address") not in (None, "local") and not address:
+                address, line = "auto", (*line, "--address=auto")  # never a host named in a file
         inherited = () if patterns else earlier.get("patterns", ())
         line, patterns = (*line, *_as_options(taken), *inherited), patterns or inherited
+    if for_slurm if engine == "ray" else address:
+        raise click.UsageError(
+            "--partition, --nodelist and --srun-option do not apply to --engine ray."
+            if engine == "ray"
+            else "--address needs --engine ray."
+        )
     level, duration = Level(for_check["level"]), for_check["duration"] or 0
     naming.select_checks((), patterns, level, provoke=False, duration=duration, deadline=deadline)
     from gpudiag.fleet.ray import Ray
@@ -144,7 +155,7 @@ def command(
     until = time.monotonic() + (deadline or DEADLINES[level] + duration + collective * _FOR_PAIRS_S)
     job = NodeJob((*_as_options(for_check), "--", *patterns), program or (), until)
     chosen = Ray(address) if engine == "ray" else Slurm(partition, nodelist, srun_options)
-    shared = _as_options({name: for_check[name] for name in ("level", "max_memory", "seed")})
+    shared = _as_options({name: for_check[name] for name in _FOR_PAIRS_TOO})
     in_pairs = (
         replace(job, arguments=(*shared, "--backend=cuda", "link.collective"))
         if collective
@@ -168,7 +179,7 @@ def _is_unset(name: str) -> bool:
 
 
 def _earlier_options(file: str) -> dict[str, Any]:
-    """Return the options given to the run that made `file`. Callers take only those of `check`."""
+    """Return the options given to the run that made `file`. Take none that names a program."""
     if (words := load(file).command)[1:2] != ("fleet",):
         return {}
     earlier = command.make_context("fleet", list(words[2:]), resilient_parsing=True)
@@ -197,7 +208,7 @@ def _run(
         with fleet_progress() as progress:
             asyncio.run(FleetRun(engine, merger, progress).run(job, only, interruption))
             if in_pairs:
-                rounds = PairRounds(engine, in_pairs, progress, interruption)
+                rounds = PairRounds(engine, in_pairs, progress, terminal.complain, interruption)
                 asyncio.run(rounds.run(members(merger, only)))
     except SchedulerError as error:
         if interruption.signal:

@@ -60,6 +60,10 @@ def _task() -> Callable[[list[str], bool], dict[str, Any]]:
     return check
 
 
+def _long_name(node: Any) -> str:
+    return f"{node['NodeManagerHostname']}-{node['NodeID'][:8]}"
+
+
 def _by_name(nodes: list[Any]) -> dict[str, Any]:
     """Name nodes by host, plus an id if it has several. Skip dead ones whose host has rejoined."""
     living = Counter(node["NodeManagerHostname"] for node in nodes if node["Alive"])
@@ -67,7 +71,7 @@ def _by_name(nodes: list[Any]) -> dict[str, Any]:
     for node in nodes:
         host = node["NodeManagerHostname"]
         if node["Alive"]:
-            named[host if living[host] == 1 else f"{host}-{node['NodeID'][:8]}"] = node
+            named[host if living[host] == 1 else _long_name(node)] = node
         elif not living[host] and node.get("DeathReason") != _AUTOSCALER_DRAIN_IDLE:
             named[host] = node
     return named
@@ -83,11 +87,14 @@ def _free_gpus() -> dict[str, int]:
 
 
 def _submit(job: NodeJob, only: list[str] | None) -> dict[Any, tuple[str, int]]:
-    nodes, free, task = _by_name(ray.nodes()), _free_gpus(), ray.remote(_task())
+    listed, free, task = ray.nodes(), _free_gpus(), ray.remote(_task())
+    nodes = _by_name(listed)
     with_gpus = [name for name, node in nodes.items() if node["Resources"].get("GPU")]
     dead = [name for name, node in nodes.items() if not node["Alive"]]
     default = list(dict.fromkeys(with_gpus + dead)) if with_gpus else list(nodes)
     names = default if only is None else only
+    # A name from an earlier round or report still holds after other nodes of its host have died.
+    nodes |= {_long_name(node): node for node in listed}
     _emit(nodes=names, addresses={name: node["NodeManagerAddress"] for name, node in nodes.items()})
     submitted = {}
     for name in names:

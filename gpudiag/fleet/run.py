@@ -34,11 +34,15 @@ class FleetRun:
         self._merger.add_as_newest(digest)
         self._show_progress()
 
-    def _show_progress(self, every_s: float = 0) -> None:
+    def _show_progress(self) -> None:
         if self._has_planned:
             self._progress(self._total - len(self._outstanding), self._failed, self._total)
-        if every_s:
-            asyncio.get_running_loop().call_later(every_s, self._show_progress, every_s)
+
+    async def _repeat_progress(self) -> None:
+        """Progress in a log is rate-limited, so the latest count may not have been printed."""
+        while True:
+            await asyncio.sleep(1)
+            self._show_progress()
 
     async def run(
         self, job: NodeJob, only: Sequence[str] | None, interruption: Interruption
@@ -47,7 +51,7 @@ class FleetRun:
         loop = asyncio.get_running_loop()
         work = asyncio.ensure_future(self._engine.run(job, only))
         stop = functools.cache(work.cancel)  # once: a second signal must not cut the clean-up short
-        self._show_progress(every_s=1)  # progress in a log is rate-limited, so repeat it
+        repeating = asyncio.ensure_future(self._repeat_progress())
         interruption.on_signal = lambda: loop.call_soon_threadsafe(stop)
         loop.call_later(0 if interruption.signal else job.seconds_left, stop)
         try:
@@ -55,6 +59,7 @@ class FleetRun:
                 await work
         finally:
             interruption.on_signal = None
+            repeating.cancel()
         cause = interruption.signal.name if interruption.signal else "the deadline"
         if not self._has_planned:
             raise SchedulerError(f"The scheduler had not listed its nodes when {cause} came.")

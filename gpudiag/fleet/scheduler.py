@@ -33,6 +33,7 @@ _ACTIONS = {
 _NOT_INSTALLED = re.compile(r"No module named '?gpudiag|gpudiag: (command )?not found")
 _SRUN_NOISE = re.compile('Exited with exit code|Try "srun --help')
 _MIN_DEADLINE_S, _REPORT_MARGIN_S = 1, 10
+NOT_TESTED = "Not tested: "
 COMMAND_NOT_FOUND = 127  # a shell's exit code
 MAX_QUOTE = 300  # characters of stderr in a finding
 
@@ -91,7 +92,7 @@ class Engine(ABC):
 
 
 def not_tested(name: str, code: str, reason: str) -> Digest:
-    now, message = datetime.now(timezone.utc), f"Not tested: {reason.removesuffix('.')}."
+    now, message = datetime.now(timezone.utc), f"{NOT_TESTED}{reason.removesuffix('.')}."
     finding = Finding(code, Blame.UNKNOWN, message, _ACTIONS[code])
     node = Node(name, {}, Verdict.INCOMPLETE, now.isoformat(timespec="seconds"), {})
     return Digest(node, now, [], [fleet_result("fleet.node", Status.SKIP, name, None, finding)], {})

@@ -6,6 +6,7 @@ import pytest
 from tests.support.product import ROOT
 
 # A file named after a node says what it does: hang, fail, lack (gpudiag) or junk. Else it passes.
+# With hang-in-pairs, it passes its own checks and hangs in the collectives.
 NODE = """
 import json, os, random, sys, time
 from pathlib import Path
@@ -15,6 +16,8 @@ folder, name = Path({folder!r}), os.environ.get("SLURMD_NODENAME") or os.environ
 with (folder / f"{{name}}.started").open("a") as file:
     print(os.getpid(), file=file)
 task = (folder / name).read_text() if (folder / name).exists() else ""
+if task == "hang-in-pairs" and "link.collective" in sys.argv:
+    task = "hang"
 if task == "hang":
     time.sleep(600)
 if task == "lack":

@@ -82,7 +82,12 @@ def cluster(gpudiag, environ):
 
         address, *ids = ready()
         by_id = dict(zip(ids, names, strict=True))
-        yield address, tell, lambda report: {by_id[k[-8:]]: v for k, v in outcomes(report).items()}
+
+        def said(report):
+            found = {**report, "results": [each for each in report["results"] if each["findings"]]}
+            return {by_id[name[-8:]]: words for name, words in outcomes(found).items()}
+
+        yield address, tell, said
 
 
 def test_a_new_local_cluster_runs_real_checks(gpudiag, environ):
@@ -112,6 +117,17 @@ def test_a_killed_node_a_busy_gpu_and_ctrl_c(gpudiag, nodes, cluster):
         "n2": "incomplete no-answer",
         "n3": "incomplete no-gpudiag",
     }
+
+
+def test_a_node_that_dies_in_the_collectives_is_the_only_suspect(gpudiag, nodes, cluster):
+    address, tell, said = cluster
+    nodes.will(n2="hang-in-pairs")
+    run = gpudiag.start(*FLEET, "--address", address, nodes.option, "--collective")
+    until(lambda: nodes.runs("n2")[1:] or run.poll() is not None)
+    tell("n2")
+    done = gpudiag.finish(run)
+    assert said(done.report) == {"n1": "pass", "n2": "incomplete node-lost", "n3": "pass"}
+    assert "round 3" not in done.err  # of n2's two rounds, the second is not started
 
 
 def test_a_cluster_that_does_not_answer(gpudiag, environ):

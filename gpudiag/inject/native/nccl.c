@@ -24,26 +24,25 @@ static void add(word handle, word id)
     map_put(&communicators, handle, kept);
 }
 
-static word create(struct Call *call, const void *id)
-{
-    word result = forward(call);
-    if (succeeded(result))
-        add(output(call, 0), hash(id, ID_BYTES));
-    return result;
-}
-
 word on_communicator(struct Call *call)
 {
 #ifdef __x86_64__ // the id lies on the stack, behind the six registers
-    return create(call, &call->args[6]);
-#else
-    return create(call, pointer(call->args[2]));
+    word id = hash(&call->args[6], ID_BYTES);
+#else // the caller points to a copy, which NCCL is free to overwrite
+    word id = hash(pointer(call->args[2]), ID_BYTES);
 #endif
+    word result = forward(call);
+    if (succeeded(result))
+        add(output(call, 0), id);
+    return result;
 }
 
 word on_scalable_communicator(struct Call *call)
 {
-    return create(call, pointer(call->args[4]));
+    word result = forward(call);
+    if (succeeded(result))
+        add(output(call, 0), hash(pointer(call->args[4]), ID_BYTES));
+    return result;
 }
 
 word on_all_communicators(struct Call *call)

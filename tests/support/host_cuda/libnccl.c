@@ -35,6 +35,7 @@ int ncclCommInitRank(Communicator **communicator, int count, UniqueId id, int ra
 {
     static const char ptx[] = ".version 8.0\n.target sm_90\n.address_size 64\n";
     word module;
+    *(volatile char *)id.bytes = rank;  // a function may change its copy of an argument
     if (rank < 0 || rank >= count)
         return INVALID_ARGUMENT;
     if (DRIVER(cuModuleLoadData)(&module, ptx))

@@ -61,7 +61,7 @@ def stir(x):
 
 def test_shuffles_as_one_thread_sees_them():
     seeds = np.frombuffer(random.Random(1).randbytes(1024), np.uint32)
-    drawn = list(zip(*(each.tolist() for each in answers._draw(seeds, 40)), strict=True))
+    drawn = list(zip(*(each.tolist() for each in answers._draw(seeds, 100)), strict=True))
     for thread in (0, 37, 255):
         lane, total = thread % 32, 0
         for number, words in enumerate(drawn):
@@ -71,7 +71,7 @@ def test_shuffles_as_one_thread_sees_them():
             r = stir(r ^ z[lane - by if lane >= by else lane])
             r = stir(r ^ x[lane + by if lane + by < 32 else lane])
             total += stir(r ^ sum((word & 1) << bit for bit, word in enumerate(z)))
-        assert answers.shuffle(seeds, 40)[thread] == total & WORD
+        assert answers.shuffle(seeds, 100)[thread] == total & WORD
 
 
 @pytest.mark.parametrize("name", ["fp16", "bf16", "int8"])

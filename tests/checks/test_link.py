@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 
 from gpudiag.checks.link import device, host
-from gpudiag.checks.memory.errors import Errors
+from gpudiag.checks.memory.errors import LOGGED, Errors
+from gpudiag.checks.workloads.patterns import differences, random_words
 from gpudiag.host import pci
 from gpudiag.host.tree import Tree
 from tests.support.product import ROOT
@@ -151,6 +152,16 @@ def test_one_bad_copy_among_good_ones_is_found(gpudiag):
         "down to the host"
         in gpudiag.check("link.host", "--max-memory", "1M").result("link.host")["summary"]
     )
+
+
+@pytest.mark.parametrize("inverted", [False, True])
+def test_wrong_words_are_counted_and_placed_across_a_large_copy(inverted):
+    words, places = random_words(1, 4 << 20), [0, (1 << 17) - 1, 1 << 17, *range(900_000, 902_000)]
+    arrived = ~words if inverted else words.copy()
+    arrived[places] ^= 4
+    errors = differences(words, arrived, inverted=inverted)
+    assert errors.count == len(places)
+    assert [(w.address, w.bits) for w in errors.words] == [(4 * n, [2]) for n in places[:LOGGED]]
 
 
 def test_links_under_load_together(gpudiag):

@@ -82,12 +82,7 @@ def cluster(gpudiag, environ):
 
         address, *ids = ready()
         by_id = dict(zip(ids, names, strict=True))
-
-        def said(report):
-            found = {**report, "results": [each for each in report["results"] if each["findings"]]}
-            return {by_id[name[-8:]]: words for name, words in outcomes(found).items()}
-
-        yield address, tell, said
+        yield address, tell, lambda report: {by_id[k[-8:]]: v for k, v in outcomes(report).items()}
 
 
 def test_a_new_local_cluster_runs_real_checks(gpudiag, environ):

@@ -54,5 +54,5 @@ def outcomes(report):
     said = {node["id"]: [node["verdict"]] for node in report["nodes"]}
     for result in report["results"]:
         if result["check"].startswith("fleet."):
-            said[result["node"]].append(result["findings"][0]["code"])
+            said[result["node"]] += [finding["code"] for finding in result["findings"][:1]]
     return {name: " ".join(words) for name, words in said.items()}

@@ -91,6 +91,10 @@ def _sanitizer(loaded: LoadedLibraries) -> str:
     return f"`{pool}compute-sanitizer COMMAND`, which is far slower{other}"
 
 
+def or_a_sanitizer(loaded: LoadedLibraries) -> str:
+    return _OR.format(sanitizer=_sanitizer(loaded))
+
+
 def _findings(
     notes: Mapping[str, set[str]], table: dict[str, tuple[str, str]], loaded: LoadedLibraries
 ) -> list[Finding]:

@@ -7,7 +7,8 @@ from gpudiag.report import excerpt
 from gpudiag.run.recorded import RecordedRun
 
 
-def findings(run: RecordedRun, option: str) -> list[Finding]:
+def findings(run: RecordedRun, option: str, otherwise: str = "") -> list[Finding]:
+    """`otherwise` is the advice for a program that cannot load the recorder."""
     ran, recordings, found = run.ran, run.monitor.recordings, []
 
     def add(code: str, message: str, action: str) -> None:
@@ -20,7 +21,7 @@ def findings(run: RecordedRun, option: str) -> list[Finding]:
         add(
             "not-python",  # the code is older than the fence for other languages
             f"{some_of(names)} used a GPU driver without the recorder, which {option} needs.",
-            "Keep LD_PRELOAD and GPUDIAG_WATCH in that program's environment.",
+            f"Keep LD_PRELOAD and GPUDIAG_WATCH in that program's environment. {otherwise}".strip(),
         )
     if (recordings.folder / NESTED).exists():
         add(

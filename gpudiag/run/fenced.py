@@ -93,7 +93,7 @@ def _totals(run: RecordedRun) -> FenceTotals:
 
 def _coverage(run: RecordedRun, totals: FenceTotals) -> Outcome:
     assert run.settings.fence
-    escaped = escapes.findings(run, "--fence")
+    escaped = escapes.findings(run, "--fence", coverage.or_a_sanitizer(run.ran.loaded))
     covered = coverage.judge(totals, run.settings.fence, run.ran.loaded, escaped)
     writes = findings.in_padding(list(fence_faults.writes_in_padding(run.monitor.recordings.all)))
     if writes and covered.status is Status.PASS:

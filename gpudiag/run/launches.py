@@ -14,6 +14,7 @@ from gpudiag.report.encoding import to_text
 from gpudiag.report.redact import without_homes
 
 _INCLUDE = re.compile(r"""(?:^|\s)-I\s*("[^"]*"|\S+)""")
+_TRIPLE_QUOTES = re.compile(r"""(["'])\1\1""")
 
 
 def launch_of(record: LaunchRecord, place: Place | None) -> Launch:
@@ -29,6 +30,7 @@ def _with_declared_parameters(launch: Launch, place: Place | None) -> Launch:
     with contextlib.suppress(BadLaunch):
         text = to_text(sources.read(place[0])) if place and Path(place[0]).is_file() else ""
     sizes = [len(argument.bytes) // 2 for argument in launch.arguments]
+    text = _TRIPLE_QUOTES.sub(";", text)  # in Python, they end what stands before a kernel
     declared = cuda_names.parameters(text, launch.kernel, sizes)
     try:
         parameters.check_arguments(launch, declared)

@@ -14,6 +14,7 @@ _OF_A_TOOLKIT = re.compile(
 )
 _CHECK_THE_LINE = "Check the index or the pointer on that line against the size of its buffer."
 _CHECK_THE_INPUTS = "Check the kernel's inputs against that assertion: often an index is too large."
+_RECORD_IT = "Use `gpudiag run -- COMMAND`, without --dump. Its recorder names the kernel."
 _GET_THE_LINE = (
     "If the kernel is yours, compile it with -lineinfo, which costs no speed, and dump again to "
     "get the line. If it is a library's, check the sizes and the indexes that you pass to it."
@@ -65,6 +66,8 @@ def advice(fault: KernelFault) -> Advice:
     kernel = f"The kernel {short_name(fault.kernel)}" if fault.kernel else "A kernel"
     if fault.exception == ASSERTION:
         action = _CHECK_THE_INPUTS
+    elif not fault.kernel:
+        action = _RECORD_IT
     elif usual.failure_class == "illegal-access":
         action = _CHECK_THE_LINE if fault.lines else _GET_THE_LINE
     else:

@@ -89,6 +89,10 @@ def test_a_function_that_is_not_inlined_keeps_its_kernel_and_threads():
     assert (fault.kernel, len(fault.threads)) == ("first", 32)
 
 
+def test_where_the_dump_has_no_kernel_the_advice_is_the_recorder():
+    assert "without --dump" in wording.advice(read(dump_of(lanes=[], exact=False))).action
+
+
 def test_every_exception_has_advice():
     assert all(wording.advice(reader.KernelFault(number)).action for number in range(1, 24))
 

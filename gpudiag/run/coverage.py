@@ -1,6 +1,6 @@
 """Where the fence found nothing: how much it watched, and what it could not."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpudiag.host.symbols import short_name
@@ -95,6 +95,11 @@ def or_a_sanitizer(loaded: LoadedLibraries) -> str:
     return _OR.format(sanitizer=_sanitizer(loaded))
 
 
+def some_of(names: Iterable[str]) -> str:
+    """Return a list of names that is short enough for a message."""
+    return excerpt.head(first_of(sorted(names), 4), 200)
+
+
 def _findings(
     notes: Mapping[str, set[str]], table: dict[str, tuple[str, str]], loaded: LoadedLibraries
 ) -> list[Finding]:
@@ -102,11 +107,7 @@ def _findings(
         Finding(
             f"unwatched-{code}",
             Blame.UNKNOWN,
-            message.format(
-                excerpt.head(
-                    first_of(sorted(short_name(e) or "a kernel" for e in notes[code]), 4), 200
-                )
-            ),
+            message.format(some_of(short_name(e) or "a kernel" for e in notes[code])),
             action.format(sanitizer=_sanitizer(loaded)),
         )
         for code, (message, action) in table.items()

@@ -2,8 +2,7 @@
 
 from gpudiag.inject.files import NESTED
 from gpudiag.model.result import Blame, Finding
-from gpudiag.model.wording import first_of
-from gpudiag.report import excerpt
+from gpudiag.run.coverage import some_of
 from gpudiag.run.recorded import RecordedRun
 
 
@@ -14,10 +13,7 @@ def findings(run: RecordedRun, option: str, otherwise: str = "") -> list[Finding
     def add(code: str, message: str, action: str) -> None:
         found.append(Finding(f"unwatched-{code}", Blame.UNKNOWN, message, action))
 
-    def some_of(names: set[str]) -> str:
-        return excerpt.head(first_of(sorted(names), 4), 200)
-
-    if names := {*ran.loaded.without_recorder}:
+    if names := ran.loaded.without_recorder:
         add(
             "not-python",  # the code is older than the fence for other languages
             f"{some_of(names)} used a GPU driver without the recorder, which {option} needs.",
@@ -29,7 +25,7 @@ def findings(run: RecordedRun, option: str, otherwise: str = "") -> list[Finding
             "The command ran another `gpudiag run`, whose processes this one could not watch.",
             f"Give {option} to the inner one.",
         )
-    if names := {*ran.left_running}:
+    if names := ran.left_running:
         add(
             "left-running",
             f"The command left processes running ({some_of(names)}), which were not watched from "

@@ -69,7 +69,7 @@ def main(parent: int, orders: int, answers: int, first: list[str], then: list[st
             order = decode(Order, json.loads(text))
             if number == 0:
                 _isolate(order)
-            elif importing.is_alive():
+            elif importing.is_alive():  # a later probe may import the same modules
                 importing.join()
             breadcrumbs.start(lambda call, place: send(_breadcrumb(call, place)))
             send(line(_answer(order, environ)))

@@ -1,8 +1,7 @@
 // Tests of memory. A piece is a whole number of blocks' work, so no index needs a guard.
+// A thread takes one 16-byte vector. With two or four, a pass on an H200 is 5% slower.
 #include "hardware.h"
 #include "error_log.h"
-
-#define DEPTH 4  // 16-byte vectors that a thread has in flight
 
 enum { NOTHING, CONSTANT, ADDRESS, WALKING, RANDOM, MODULO };
 
@@ -39,74 +38,54 @@ FUNCTION uint4 pattern(uint kind, uint mask, uint key, ulong v)
     return p;
 }
 
-#define FIRST_OF(block) ((block) * (LANES * DEPTH) + LANE)
+#define VECTOR_IN(block) ((block) * LANES + LANE)
 
 // Verifies the old pattern and writes the new. Blocks start in order, which gives the direction.
 __kernel void sweep(__global uint4 *piece, ulong start, uint descending, __global uint *log,
                     uint old_kind, uint old_mask, uint old_key,
                     uint new_kind, uint new_mask, uint new_key)
 {
-    const uint first = FIRST_OF(descending ? (uint)get_num_groups(0) - 1 - BLOCK : BLOCK);
+    const uint i = VECTOR_IN(descending ? (uint)get_num_groups(0) - 1 - BLOCK : BLOCK);
+    const ulong v = start + i;
     if (old_kind != NOTHING) {
-        uint4 found[DEPTH];
-#pragma unroll
-        for (int k = 0; k < DEPTH; k++)
-            found[k] = piece[first + k * LANES];
-#pragma unroll
-        for (int k = 0; k < DEPTH; k++) {
-            const ulong v = start + first + k * LANES;
-            const uint4 f = found[k], e = pattern(old_kind, old_mask, old_key, v);
-            if ((f.x ^ e.x) | (f.y ^ e.y) | (f.z ^ e.z) | (f.w ^ e.w)) {
-                note(log, 4 * v, e.x, f.x);
-                note(log, 4 * v + 1, e.y, f.y);
-                note(log, 4 * v + 2, e.z, f.z);
-                note(log, 4 * v + 3, e.w, f.w);
-            }
+        const uint4 f = piece[i], e = pattern(old_kind, old_mask, old_key, v);
+        if ((f.x ^ e.x) | (f.y ^ e.y) | (f.z ^ e.z) | (f.w ^ e.w)) {
+            note(log, 4 * v, e.x, f.x);
+            note(log, 4 * v + 1, e.y, f.y);
+            note(log, 4 * v + 2, e.z, f.z);
+            note(log, 4 * v + 3, e.w, f.w);
         }
     }
-    if (new_kind != NOTHING) {
-#pragma unroll
-        for (int k = 0; k < DEPTH; k++) {
-            const uint i = first + k * LANES;
-            piece[i] = pattern(new_kind, new_mask, new_key, start + i);
-        }
-    }
+    if (new_kind != NOTHING)
+        piece[i] = pattern(new_kind, new_mask, new_key, v);
 }
 
 // Writes `mask` to every word but word `key` of each 20, which it must not disturb.
 __kernel void disturb(__global uint4 *piece, ulong start, uint mask, uint key)
 {
-    for (int k = 0; k < DEPTH; k++) {
-        const uint i = FIRST_OF(BLOCK) + k * LANES, spared = key - (uint)((start + i) % 5) * 4;
-        if (spared >= 4) {
-            piece[i] = pattern(CONSTANT, mask, 0, 0);
-        } else {
-            for (uint lane = 1; lane < 4; lane++)
-                ((__global uint *)(piece + i))[(spared + lane) & 3] = mask;
-        }
+    const uint i = VECTOR_IN(BLOCK), spared = key - (uint)((start + i) % 5) * 4;
+    if (spared >= 4) {
+        piece[i] = pattern(CONSTANT, mask, 0, 0);
+    } else {
+        for (uint lane = 1; lane < 4; lane++)
+            ((__global uint *)(piece + i))[(spared + lane) & 3] = mask;
     }
 }
 
 // Exchanges the halves of a piece. The grid covers the first.
 __kernel void exchange(__global uint4 *piece)
 {
-    __global uint4 *a = piece + FIRST_OF(BLOCK), *b = a + get_num_groups(0) * (LANES * DEPTH);
-    for (int k = 0; k < DEPTH; k++) {
-        const uint4 from_a = a[k * LANES], from_b = b[k * LANES];
-        a[k * LANES] = from_b, b[k * LANES] = from_a;
-    }
+    __global uint4 *a = piece + VECTOR_IN(BLOCK), *b = a + get_num_groups(0) * LANES;
+    const uint4 from_a = *a, from_b = *b;
+    *a = from_b, *b = from_a;
 }
 
-// Reads, to push other lines out of the cache. The store keeps the loads from being optimised away.
+// Reads, to push other lines out of the cache. The store keeps the load from being optimised away.
 __kernel void touch(__global const uint4 *piece, uint first_block, __global uint *log)
 {
-    uint sum = 0;
-    for (int k = 0; k < DEPTH; k++) {
-        const uint4 v = piece[FIRST_OF(first_block + BLOCK) + k * LANES];
-        sum += v.x + v.y + v.z + v.w;
-    }
-    if (sum == 0x5eed5eedu)
-        log[1] = sum;
+    const uint4 v = piece[VECTOR_IN(first_block + BLOCK)];
+    if (v.x + v.y + v.z + v.w == 0x5eed5eedu)
+        log[1] = v.x;
 }
 
 // Reads one word into `was`, then ANDs it with `keep` and XORs it with `flip`.

@@ -109,7 +109,7 @@ def test_deep_tries_every_bit_and_every_word_of_twenty():
         ("walking bits", stuck_when("new_kind == WALKING")),
         ("moving inversions", stuck_when("new_kind == CONSTANT && descending")),
         ("random", stuck_when("new_kind == RANDOM")),
-        ("block move", (MEMORY, "a[k * LANES] = from_b,", "a[k * LANES] = k ? from_b : from_a,")),
+        ("block move", (MEMORY, "*a = from_b,", "*a = LANE ? from_b : from_a,")),
         (
             "modulo 20",
             (MEMORY, "uint lane = 1; lane < 4", "uint lane = i != 77 * 5 + key / 4; lane < 4"),

@@ -42,7 +42,7 @@ LAST_LANE_SLEEPS = (
 )
 
 MEMORY, UNITS = "kernels/memory.cl", "kernels/units.cl"
-SWEEP_STORE = "piece[i] = pattern(new_kind, new_mask, new_key, start + i);"
+SWEEP_STORE = "piece[i] = pattern(new_kind, new_mask, new_key, v);"
 
 
 def stuck_when(condition):
@@ -50,7 +50,7 @@ def stuck_when(condition):
     return (
         MEMORY,
         SWEEP_STORE,
-        f"{SWEEP_STORE} if (start + i == 0x123 && {condition}) piece[i].y |= 8;",
+        f"{SWEEP_STORE} if (v == 0x123 && {condition}) piece[i].y |= 8;",
     )
 
 

@@ -13,7 +13,7 @@ from gpudiag.checks.memory.errors import LOGGED, Errors, WrongWord
 from gpudiag.checks.memory.plan import ONES, Pattern, PatternKind
 from gpudiag.checks.workloads.blocks import kernel_of
 
-_LANE_BYTES = 4 * 16  # DEPTH vectors, as in memory.cl
+_LANE_BYTES = 16  # one vector, as in memory.cl
 # One launch covers a piece: a few milliseconds on a GPU, far from a display watchdog's seconds.
 _LARGEST_PIECE = 2048 * MIB
 

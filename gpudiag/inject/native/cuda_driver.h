@@ -146,7 +146,7 @@ void put_arguments(char *to, const struct KnownKernel *kernel, const struct Kern
 void set_sizes(struct Launch *launch, const struct KernelNode *node);
 void forget_asked_kernels(void);
 
-// cuda_markers.c
+// cuda_contexts.c
 struct Context {
     word handle, id;
     int ordinal;
@@ -158,7 +158,9 @@ struct Context {
     struct Pool *pool; // of the fence
 };
 struct Context *current_context(void);
-word marker_kernel(struct Context *context);
+
+// cuda_markers.c
+void forget_streams_of(const struct Context *context);
 bool wait_for_markers(word probed_stream, int patience_ms);
 Handler on_other_work;
 word submit(struct Call *call, struct Launch *launch, word argument_bytes,
@@ -182,6 +184,7 @@ struct Topology {
     word marker_count;
     bool edges_are_removed, marked_edges_are_added;
 };
+word marker_kernel(struct Context *context);
 word *nodes_of(word graph, word *count);
 bool read_topology(struct Topology *topology, word graph);
 bool add_markers(struct Topology *topology, word function, word flags);

@@ -5,6 +5,7 @@
 
 enum { CUDA_INVALID_VALUE = 1, CUDA_OUT_OF_MEMORY = 2 };
 enum { FRAMEWORK_ALIGNMENT = 512 }; // PyTorch and CuPy round their buffers up to this
+enum { LARGEST_CELL = 1 << 20 };
 enum { AT_START, AT_END, SIDES };
 
 // One context's fenced memory.
@@ -18,7 +19,6 @@ struct Pool {
     int64_t budget; // bytes that may yet be spent on fencing small buffers
     word reserve;   // bytes that are left to the libraries
     word idle, live, peak;
-    struct Queue *queues;
     struct Pool *next;
 };
 
@@ -70,7 +70,20 @@ int wait_for_pool(const struct Pool *pool);
 void check_before_the_end(word context);
 void end_pool_of(word context);
 
-// cuda_allocator.c. These need no lock.
+// cuda_idle_blocks.c
+struct Shape {
+    word bytes, offset;
+    bool is_a_cell;
+};
+struct Queue *queue_for(const struct Pool *pool, struct Shape shape, const struct Timeline *home,
+                        word capture, word size);
+void enqueue_block(struct Queue *queue, struct Block *block);
+struct Block *reuse_block(const struct Pool *pool, const struct Queue *queue);
+int64_t waste_of(const struct Block *block);
+void retire_now(struct Block *block);
+bool release_idle(struct Pool *pool); // no lock
+
+// cuda_allocator.c and cuda_frees.c. These need no lock.
 struct Request {
     word size, align;
     word stream; // in whose order it is handed out; 0 if it is ready at once
@@ -78,8 +91,6 @@ struct Request {
 };
 int allocate_fenced(struct Request request, word *address);
 bool free_fenced(word address, word stream, int *result);
-bool release_idle(struct Pool *pool);
-void retire_now(struct Block *block);
 
 // cuda_canaries.c
 struct Canaries {

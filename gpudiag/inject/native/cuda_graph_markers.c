@@ -6,8 +6,47 @@
 // each node's in their order.
 #include "cuda_driver.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+// A marker in a graph: each thread stores one byte. It is cheaper there than a stream's write.
+static const char marker_code[] =
+    ".version 6.0\n"
+    ".target sm_50\n"
+    ".address_size 64\n"
+    ".visible .entry gpudiag_marker(.param .u64 to, .param .u32 value)\n"
+    "{\n"
+    "  .reg .u64 %address, %index;\n"
+    "  .reg .u32 %block, %size, %thread, %byte;\n"
+    "  ld.param.u64 %address, [to];\n"
+    "  ld.param.u32 %byte, [value];\n"
+    "  mov.u32 %block, %ctaid.x;\n"
+    "  mov.u32 %size, %ntid.x;\n"
+    "  mov.u32 %thread, %tid.x;\n"
+    "  mad.lo.u32 %thread, %block, %size, %thread;\n"
+    "  cvt.u64.u32 %index, %thread;\n"
+    "  add.u64 %address, %address, %index;\n"
+    "  st.volatile.global.u8 [%address], %byte;\n"
+    "  ret;\n"
+    "}\n";
+
+word marker_kernel(struct Context *context)
+{
+    static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&loading);
+    if (context->markers && !context->marker_kernel && !context->has_no_marker_kernel) {
+        word module = 0;
+        int mode = CAPTURE_RELAXED;
+        swap_capture_mode(&mode);
+        context->has_no_marker_kernel =
+            !CU(cuModuleLoadData, &module, marker_code) ||
+            !CU(cuModuleGetFunction, &context->marker_kernel, module, "gpudiag_marker");
+        swap_capture_mode(&mode);
+    }
+    pthread_mutex_unlock(&loading);
+    return context->marker_kernel;
+}
 
 word *nodes_of(word graph, word *count)
 {

@@ -8,8 +8,6 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 
 struct Stream {
     pthread_mutex_t lock; // keeps a launch and its markers together
@@ -22,112 +20,8 @@ struct Stream {
 
 static struct Stream streams[STREAMS];
 static struct Map indexes; // 1 + a stream's index, by its context, handle and thread
-static struct Map contexts;
 static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
 static word other_work;
-
-// A marker in a graph: each thread stores one byte. It is cheaper there than a stream's write.
-static const char marker_code[] =
-    ".version 6.0\n"
-    ".target sm_50\n"
-    ".address_size 64\n"
-    ".visible .entry gpudiag_marker(.param .u64 to, .param .u32 value)\n"
-    "{\n"
-    "  .reg .u64 %address, %index;\n"
-    "  .reg .u32 %block, %size, %thread, %byte;\n"
-    "  ld.param.u64 %address, [to];\n"
-    "  ld.param.u32 %byte, [value];\n"
-    "  mov.u32 %block, %ctaid.x;\n"
-    "  mov.u32 %size, %ntid.x;\n"
-    "  mov.u32 %thread, %tid.x;\n"
-    "  mad.lo.u32 %thread, %block, %size, %thread;\n"
-    "  cvt.u64.u32 %index, %thread;\n"
-    "  add.u64 %address, %address, %index;\n"
-    "  st.volatile.global.u8 [%address], %byte;\n"
-    "  ret;\n"
-    "}\n";
-
-// Each context pins a mapping of its own, since pinned memory goes when its context does.
-static void pin_markers(struct Context *context)
-{
-    enum { DEVICE_MAP = 2 };
-    int mode = CAPTURE_RELAXED;
-    context->mapping = markers ? map_markers() : NULL;
-    swap_capture_mode(&mode);
-    if (context->mapping && CU(cuMemHostRegister_v2, context->mapping, sizeof *markers, DEVICE_MAP))
-        (void)CU(cuMemHostGetDevicePointer_v2, &context->markers, context->mapping, 0);
-    swap_capture_mode(&mode);
-}
-
-word marker_kernel(struct Context *context)
-{
-    pthread_mutex_lock(&changing);
-    if (context->markers && !context->marker_kernel && !context->has_no_marker_kernel) {
-        word module = 0;
-        int mode = CAPTURE_RELAXED;
-        swap_capture_mode(&mode);
-        context->has_no_marker_kernel =
-            !CU(cuModuleLoadData, &module, marker_code) ||
-            !CU(cuModuleGetFunction, &context->marker_kernel, module, "gpudiag_marker");
-        swap_capture_mode(&mode);
-    }
-    pthread_mutex_unlock(&changing);
-    return context->marker_kernel;
-}
-
-// What a context had not finished when it ended is not running either.
-static void forget_context(word handle)
-{
-    struct Context *context = pointer(map_put(&contexts, handle, 0));
-    for (word n = 0; context && n < STREAMS; n++) {
-        if (streams[n].context == context) {
-            map_put(&indexes, streams[n].key, 0);
-            streams[n].key = 0;
-            streams[n].context = NULL;
-            STORE(markers->streams[n], 2 * streams[n].last + 1);
-        }
-    }
-    if (context && context->mapping)
-        munmap(context->mapping, sizeof *markers);
-    if (context) // a graph may still point to it
-        *context = (struct Context){0};
-}
-
-static struct Context *new_context(word handle, word id)
-{
-    char uuid[16];
-    struct Device device = {0};
-    struct Context *context = calloc(1, sizeof *context);
-    if (!context)
-        return NULL;
-    *context = (struct Context){.handle = handle, .id = id};
-    if (CU(cuCtxGetDevice, &context->ordinal) && (CU(cuDeviceGetUuid_v2, uuid, context->ordinal) ||
-                                                  CU(cuDeviceGetUuid, uuid, context->ordinal)))
-        device.uuid = intern(uuid, sizeof uuid);
-    context->device = intern(&device, sizeof device);
-    pin_markers(context);
-    map_put(&contexts, handle, (word)context);
-    return context;
-}
-
-// A handle is given out again, but an id is not.
-struct Context *current_context(void)
-{
-    word handle = 0, id = 0;
-    if (!CU(cuCtxGetCurrent, &handle) || !handle || !CU(cuCtxGetId, handle, &id))
-        return NULL;
-    struct Context *context = pointer(map_get(&contexts, handle));
-    if (context && context->id == id)
-        return context;
-    pthread_mutex_lock(&changing);
-    context = pointer(map_get(&contexts, handle));
-    if (!context || context->id != id) {
-        forget_context(handle);
-        context = new_context(handle, id);
-    }
-    pthread_mutex_unlock(&changing);
-    return context;
-}
 
 static word key_of(const struct Context *context, word handle)
 {
@@ -277,38 +171,17 @@ word on_stream_destroy(struct Call *call)
     return forward(call);
 }
 
-static word end_context(struct Call *call, word handle, bool (*has_ended)(int))
+// What a context had not finished when it ended is not running either.
+void forget_streams_of(const struct Context *context)
 {
-    if (is_fenced && handle && !strstr(call->name, "Release"))
-        check_before_the_end(handle);
-    word result = forward(call);
-    if (!(int)result && (!has_ended || has_ended((int)call->args[0]))) {
-        if (is_fenced && handle)
-            end_pool_of(handle);
-        pthread_mutex_lock(&changing);
-        forget_context(handle);
-        pthread_mutex_unlock(&changing);
+    pthread_mutex_lock(&changing);
+    for (word n = 0; n < STREAMS; n++) {
+        if (streams[n].context == context) {
+            map_put(&indexes, streams[n].key, 0);
+            streams[n].key = 0;
+            streams[n].context = NULL;
+            STORE(markers->streams[n], 2 * streams[n].last + 1);
+        }
     }
-    return result;
-}
-
-word on_context_destroy(struct Call *call)
-{
-    return end_context(call, call->args[0], NULL);
-}
-
-static bool is_inactive(int device)
-{
-    unsigned flags = 0;
-    int is_active = 1;
-    return CU(cuDevicePrimaryCtxGetState, device, &flags, &is_active) && !is_active;
-}
-
-word on_primary_context_end(struct Call *call)
-{
-    word handle = 0;
-    int device = (int)call->args[0];
-    if (!is_inactive(device) && CU(cuDevicePrimaryCtxRetain, &handle, device))
-        (void)CU(cuDevicePrimaryCtxRelease_v2, device); // only its handle was wanted
-    return end_context(call, handle, is_inactive);
+    pthread_mutex_unlock(&changing);
 }

@@ -72,5 +72,5 @@ void drop_evidence(struct Evidence *evidence);
 struct Tracked *cuda_buffer_at(word address);
 struct Tracked *opencl_buffer_at(word handle);
 
-// opencl_trials.c. A signal's handler calls it, with no lock.
+// opencl_verdicts.c. A signal's handler calls it, with no lock.
 void note_crash_in_a_trial(word address);

@@ -71,6 +71,22 @@ word forward_after(const struct Call *call, const struct Chain *chain, word even
 ref save_contents(const void *data, word size);
 __attribute__((noreturn)) void stop_process(const char *reason);
 
+// opencl_verdicts.c. These need no lock.
+struct Given {
+    struct Buffer buffer;
+    struct Guarded copies[2];
+    void *contents; // before the launch
+};
+struct Trial {
+    struct Pending pending;
+    struct Launch launch;
+    const struct Launch *entry; // in the ring
+    unsigned rounds, count;
+    struct Given given[];
+};
+void report_trial(const struct Trial *trial, struct Evidence evidence, unsigned round, word key);
+void judge_trial(struct Pending *pending, bool has_failed);
+
 // opencl_trials.c and opencl_nans.c. These need no lock.
 word enqueue_fenced(struct Call *call, const struct OpenclKernel *kernel, word device,
                     const struct Launch *launch);

@@ -1,9 +1,10 @@
 """Select checks by the patterns on the command line."""
 
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from gpudiag.model.wording import did_you_mean
+from gpudiag.model.wording import did_you_mean, first_of
 from gpudiag.probe.declaration import Check
 from gpudiag.probe.level import Level
 
@@ -16,7 +17,11 @@ def matching(catalogue: Sequence[Check], pattern: str) -> list[Check]:
     found = [c for c in catalogue if fnmatchcase(c.name, pattern) or fnmatchcase(c.family, pattern)]
     if not found:
         names = [name for check in catalogue for name in (check.name, check.family)]
+        word = re.compile(rf"\b{re.escape(pattern)}\b", re.IGNORECASE)
+        about_it = [check.name for check in catalogue if pattern and word.search(check.purpose)]
         hint = did_you_mean(pattern, names)
+        if about_it and pattern.lower() not in names:
+            hint = f" Did you mean {first_of(about_it, 3)}?"
         raise BadPattern(f"No check matches {pattern!r}.{hint} `gpudiag list` shows them all.")
     return found
 

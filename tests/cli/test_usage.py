@@ -17,6 +17,8 @@ QUICK = "launch.atomics"
         ("chekc", "Did you mean check?"),
         ("check lanch.limits", "Did you mean launch.limits?"),
         ("check strem", "Did you mean stream?"),
+        ("check nccl", "Did you mean link.collective?"),
+        ("check Memory", "Did you mean memory?"),
         ("list acess", "Did you mean access?"),
         ("check stream.fault", "needs --provoke"),
         ("check cache --level gate", "add --level standard"),

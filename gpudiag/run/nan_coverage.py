@@ -31,13 +31,13 @@ def metrics(counts: Sequence[NanCounts], opencl: FenceTotals, launches: int) -> 
     }
 
 
-def _given(counts: Sequence[NanCounts], opencl: FenceTotals) -> Finding | None:
+def _given(counts: Sequence[NanCounts], opencl: FenceTotals) -> list[Finding]:
     sites = [each.first["given"] for each in counts if "given" in each.first]
     sites += [Site(name) for name in sorted(opencl.notes.get("given", ()))]
     if not sites:
-        return None
+        return []
     message = f"A NaN that no watched operation made was given to {nan_findings.where(sites[0])}."
-    return Finding("nan-given", Blame.UNKNOWN, message, _FIND_ITS_SOURCE, sites[0].name)
+    return [Finding("nan-given", Blame.UNKNOWN, message, _FIND_ITS_SOURCE, sites[0].name)]
 
 
 def judge(
@@ -52,16 +52,15 @@ def judge(
         said += f", but for {' and '.join(excused)}"
     if unwatched:
         said += f"; unwatched, for lack of types: {counted(unwatched, 'launch', 'launches')}"
-    if given := _given(counts, opencl):
-        return warned(given, *escaped, **figures)
+    gap = ""
     if escaped:
-        outcome = blocked(f"not all was watched; {said}", *escaped)
+        gap = f"not all was watched; {said}"
     elif troubles := sorted({each.trouble for each in counts} - {""}):
-        outcome = blocked(f"some operations could not be tested: {first_of(troubles, 1)}")
+        gap = f"some operations could not be tested: {first_of(troubles, 1)}"
     elif {"cut-short", "still-running"} & {*opencl.notes} or not all(e.is_finished for e in counts):
-        outcome = blocked(f"a process ended before its last operations were tested; {said}")
+        gap = f"a process ended before its last operations were tested; {said}"
     elif not operations:
-        outcome = blocked(f"nothing was watched. {_WHAT_IS_WATCHED}")
-    else:
-        outcome = passed(said)
+        gap = f"nothing was watched. {_WHAT_IS_WATCHED}"
+    given = _given(counts, opencl)
+    outcome = blocked(gap, *given, *escaped) if gap else warned(*given) if given else passed(said)
     return replace(outcome, metrics=figures)

@@ -125,3 +125,13 @@ def test_a_run_with_nothing_to_watch_does_not_pass(run):
 def test_options_that_do_not_go_with_it(gpudiag, other):
     done = gpudiag("run", "--nan", other, "--", "true")
     assert (done.code, "--nan" in done.err) == (2, True)
+
+
+def test_a_nan_from_the_data_does_not_hide_a_process_that_got_away(run):
+    done = run("""
+kernel("y[i] = x[i] + 1;")(buffer(0), buffer(np.nan)).wait()
+import subprocess; subprocess.Popen(["sleep", "3"], stdout=-3, stderr=-3)
+""")
+    result = done.result("run.nan")
+    assert result["skip_reason"] == "blocked"
+    assert [each["code"] for each in result["findings"]] == ["nan-given", "unwatched-left-running"]

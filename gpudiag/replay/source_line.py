@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _VECTOR = 16  # bytes: the widest alignment that an access needs
 _LINE_TABLES = (b".debug_line", b".loc")
+_FOR_THE_PAUSES = {"CUDA_DISABLE_PTX_JIT": "0"}  # their kernel is PTX
 
 
 def may_have_lines(launch: Launch) -> bool:
@@ -54,7 +55,7 @@ async def fault_of(session: ReplaySession, launch: Launch, defect: Defect) -> "K
     (folder := Path(session.pool.new_folder())).mkdir()
     pattern = request.pattern_in(folder)
     with contextlib.suppress(ProbeFailed):
-        async with session.with_variables(request.variables(pattern)):
+        async with session.with_variables(request.variables(pattern) | _FOR_THE_PAUSES):
             await _provoke(session, launch, defect)
     for path in request.written(pattern, 0):
         with contextlib.suppress(BadDump, OSError):

@@ -92,6 +92,12 @@ def test_the_kernel_its_lines_and_a_reproducer(recorded, case):
     assert marked(case, "fault") in (None, finding["source"])
 
 
+def test_the_line_is_found_with_the_drivers_compiler_off(recorded, gpudiag):
+    gpudiag.environ["CUDA_DISABLE_PTX_JIT"] = "1"
+    _, _, results = recorded("cu far")
+    assert results[RECORDER]["findings"][0]["source"] == marked("cu far", "fault")
+
+
 def test_a_kernel_that_overwrote_its_input(recorded):
     _, _, results = recorded("cu overwritten", "--capture", "out", "--no-fence")
     assert "take_and_clear" in results[RECORDER]["findings"][0]["kernel"]

@@ -20,6 +20,12 @@ def program(tmp_path_factory):
     return path
 
 
+def line_of(fault):
+    lines = enumerate(SOURCE.read_text().splitlines(), 1)
+    (line,) = (number for number, text in lines if re.search(rf";  //.*\b{fault}\b", text))
+    return line
+
+
 def dumped(gpudiag, *command):
     done = gpudiag("run", "--dump", "--no-checks", "--no-redact", "-o", "r.json", "--", *command)
     results = json.loads((gpudiag.folder / "r.json").read_text())["results"]
@@ -38,19 +44,20 @@ def dumped(gpudiag, *command):
     ],
 )
 def test_the_kernel_and_its_line(gpudiag, program, fault, kernel):
-    lines = enumerate(SOURCE.read_text().splitlines(), 1)
-    (line,) = (number for number, text in lines if re.search(rf";  //.*\b{fault}\b", text))
+    line = line_of(fault)
     done, result = dumped(gpudiag, program, fault)
     assert result["findings"], done.words
     finding = result["findings"][0]
     assert (finding["kernel"].partition("(")[0], finding["source"]) == (kernel, f"{SOURCE}:{line}")
 
 
-def test_a_store_that_ends_the_last_kernel_may_go_unnamed_but_never_passes(gpudiag, program):
-    """test_recorder.py has such stores, whose kernels and lines the recorder does name."""
-    _, result = dumped(gpudiag, program, "write")
-    assert result["status"] != "pass"
-    assert result["findings"][0]["kernel"] in (None, "scatter(float*, long)")
+def test_a_store_that_ends_the_last_kernel_is_lost_with_dumps_on_but_not_without(gpudiag, program):
+    done, result = dumped(gpudiag, program, "write")
+    assert (done.code, result["findings"][0]["code"]) == (0, "no-dump")
+    plain = gpudiag("run", "--no-checks", "--no-redact", "--", program, "write")
+    assert plain.code == 1
+    assert "scatter" in plain.words
+    assert f"faults.cu:{line_of('write')}" in plain.words
 
 
 def test_a_sound_program_is_left_alone(gpudiag, program):

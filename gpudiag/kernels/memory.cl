@@ -1,5 +1,5 @@
 // Tests of memory. A piece is a whole number of blocks' work, so no index needs a guard.
-// A thread takes one 16-byte vector. With two or four, a pass on an H200 is 5% slower.
+// A thread takes one 16-byte vector. With two or four in blocks of 256, an H200 is 5% slower.
 #include "hardware.h"
 #include "error_log.h"
 

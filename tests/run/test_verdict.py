@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.support.faults import stuck_when
+
 WITH_OPENCL = "import pyopencl as cl\ncontext = cl.create_some_context(False)\n"
 
 
@@ -40,11 +42,7 @@ def test_a_driver_that_does_not_start_is_the_setup(watch, stand_in):
 
 
 def test_memory_that_loses_bits_is_the_gpu(watch, gpudiag):
-    gpudiag.damage(
-        "kernels/memory.cl",
-        "    if (new_kind != NOTHING) {",
-        "    if (new_kind != NOTHING && first) {",
-    )
+    gpudiag.damage(*stuck_when("1"))
     assert watch(failing("CUDA error: device-side assert triggered")).cause == "gpu"
 
 

@@ -2,17 +2,17 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpudiag.engine.context_slots import HOST, ContextSlots
-from gpudiag.engine.evaluate import abnormal_outcome, evaluate, obstacle
+from gpudiag.engine.evaluate import abnormal_outcome, evaluate
 from gpudiag.engine.jobs import Job
 from gpudiag.engine.progress import ProgressListener
 from gpudiag.engine.request import Request
 from gpudiag.engine.results import to_result
 from gpudiag.engine.steps import run_in_company, run_steps
+from gpudiag.engine.stuck_devices import StuckDevices
 from gpudiag.model.device import Backend, Device
 from gpudiag.model.result import Blame, Finding, How, Result, Status
 from gpudiag.probe.bench import Bench
@@ -21,8 +21,6 @@ from gpudiag.probe.inventory import NVML, Inventory
 from gpudiag.probe.outcome import Outcome, blocked, not_applicable
 from gpudiag.workers.pool import WorkerPool
 from gpudiag.workers.supervisor import Attempt, Worker
-
-HANGS_TO_GIVE_UP = 2
 
 
 @dataclass
@@ -57,10 +55,8 @@ class Scheduler:
         self.facts: dict[str, object] = {}
         self._results: dict[Job, Result] = {}
         self._before: dict[Job, Attempt] = {}  # the first step of each AROUND check
-        self._given_up: dict[str, str] = {}  # device id: why
-        self._hangs: Counter[str] = Counter()
-        self._devices = {device for job in jobs for device in job.devices}
-        self._slots = ContextSlots(self._devices)
+        devices = {device for job in jobs for device in job.devices}
+        self._slots, self._stuck = ContextSlots(devices), StuckDevices(devices)
 
     async def run(self) -> None:
         self._progress.planned(len(self._jobs))
@@ -222,13 +218,13 @@ class Scheduler:
             harmless = not job.devices and attempt.ending.how is How.RETURNED
             if (result.status is Status.FAIL or result.unfinished) and not harmless:
                 await self._pool.release(worker, attempt)
-                if result.status is Status.FAIL and suspects and not self._abandoned(job):
+                if result.status is Status.FAIL and suspects and not self._stuck.why_given_up(job):
                     await self._try_alone(job, suspects)
                 batch.worker, batch.done = None, []
 
     async def _try_alone(self, job: Job, before: Sequence[Job]) -> None:
         outcome, attempt = await self._in_fresh_processes(job)
-        self._give_up_if_stuck(job, attempt)
+        self._stuck.give_up_if_stuck(job, attempt)
         result = self._results[job]
         if outcome.status is Status.FAIL:
             self._results[job] = replace(result, rerun=job.rerun(self._request))
@@ -259,11 +255,8 @@ class Scheduler:
             few_queues=not all_queues,
         )
 
-    def _abandoned(self, job: Job) -> str | None:
-        return next(filter(None, (self._given_up.get(d.id) for d in job.devices)), None)
-
     def _begin(self, job: Job) -> bool:
-        if reason := self._abandoned(job):
+        if reason := self._stuck.why_given_up(job):
             self._record(job, blocked(reason))
             return False
         self._progress.started(str(job))
@@ -298,23 +291,6 @@ class Scheduler:
         result = self._results[job] = self._result_of(job, outcome, attempt, started, after)
         self.facts.update(outcome.facts)
         if attempt:
-            self._give_up_if_stuck(job, attempt)
+            self._stuck.give_up_if_stuck(job, attempt)
         self._progress.finished(str(job), result)
         return result
-
-    def _give_up_if_stuck(self, job: Job, attempt: Attempt) -> None:
-        """Give up on a device on which further checks would only fail or hang in the same way."""
-        if not job.devices or attempt.ending.how is How.RETURNED:
-            return
-        device = job.devices[0]
-        self._hangs[device.id] += attempt.ending.hung
-        if attempt.ending.how is How.UNKILLABLE:
-            for entry in self._devices:
-                if entry.physical_id == device.physical_id:
-                    self._given_up[entry.id] = "a process is stuck on the device"
-        elif attempt.limit and attempt.ending.hung:
-            self._given_up[device.id] = attempt.limit.problem
-        elif self._hangs[device.id] >= HANGS_TO_GIVE_UP:
-            self._given_up[device.id] = "the device keeps hanging"
-        elif outcome := obstacle(attempt.last_words):
-            self._given_up[device.id] = outcome.summary
